@@ -1,0 +1,141 @@
+"""Fills the lab's cache: python -m tests.lab.install [cluster|guest]"""
+
+import asyncio
+import fcntl
+import functools
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+
+from tests.lab import programs
+from tests.lab.debian import Archive
+
+SCRATCH = programs.CACHE / "scratch"
+
+
+def own_suite():
+    suite = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    if suite not in ("bookworm", "trixie"):
+        raise SystemExit("the lab installs on Debian 12 and 13 only")
+    return suite
+
+
+@functools.cache
+def archive(*suites):
+    """Packages come from the last suite where it has them."""
+    return Archive(SCRATCH / "+".join(suites), suites)
+
+
+def recent_archive():
+    """One with QEMU 8 or later, the first to emulate igb, and Linux 6.12."""
+    return archive("bookworm", "bookworm-backports") if own_suite() == "bookworm" else archive(own_suite())
+
+
+def locate(bundle, name):
+    for directory in ("usr/bin", "usr/sbin", "bin", "sbin"):
+        path = bundle / directory / name
+        if path.is_file() and not path.is_symlink():
+            return path
+    raise SystemExit(f"{bundle} has no program named {name}")
+
+
+def link(bundle, *names):
+    for name in names:
+        (bundle / "programs" / name).symlink_to(locate(bundle, name))
+
+
+def wrap(bundle, name, *arguments):
+    """Like link, for a program that may need libraries unpacked beside it."""
+    libraries = ":".join(str(bundle / prefix / "x86_64-linux-gnu") for prefix in ("usr/lib", "lib"))
+    command = shlex.join(map(str, [locate(bundle, name), *arguments]))
+    script = bundle / "programs" / name
+    script.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH={shlex.quote(libraries)} exec {command} "$@"\n')
+    script.chmod(0o755)
+
+
+def install_kubernetes(bundle):
+    try:
+        import rattler
+    except ImportError:
+        raise SystemExit("fetching Kubernetes from conda-forge needs py-rattler: pip install py-rattler") from None
+    version = bundle.name.removeprefix("kubernetes-")
+    specs = [f"kubernetes-{part} =={version}" for part in ("server", "node", "client")]
+
+    async def fetch():
+        gateway = rattler.Gateway(cache_dir=SCRATCH / "repodata")
+        records = await rattler.solve(
+            ["conda-forge"], specs, gateway=gateway, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, bundle, cache_dir=SCRATCH / "conda", show_progress=False)
+
+    asyncio.run(fetch())
+    link(bundle, "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl")
+
+
+def install_tools(bundle):
+    source = archive(own_suite())
+    source.unpack(["runc", "busybox-static", "iproute2", "kmod"], bundle)
+    source.unpack_dependencies(["iproute2", "kmod"], bundle)
+    link(bundle, "runc", "busybox")
+    wrap(bundle, "ip")
+    for name in ("modprobe", "depmod", "lsmod", "rmmod"):  # kmod goes by the name it is called under.
+        (bundle / "programs" / name).symlink_to(locate(bundle, "kmod"))
+
+
+def install_runtime(bundle):
+    # containerd 1.7 is the first with CDI. Debian 13's builds also run on Debian 12.
+    archive("trixie").unpack(["containerd", "etcd-server"], bundle)
+    link(bundle, "containerd", "containerd-shim-runc-v2", "ctr", "etcd")
+
+
+def install_qemu(bundle):
+    packages = ["qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"]
+    recent_archive().unpack(packages, bundle)
+    recent_archive().unpack_dependencies(packages, bundle)
+    wrap(bundle, "qemu-system-x86_64", "-L", bundle / "usr/share/qemu", "-L", bundle / "usr/share/seabios")
+
+
+def install_kernel(bundle):
+    unpacked = SCRATCH / "kernel"
+    recent_archive().unpack([recent_archive().first_dependency("linux-image-amd64")], unpacked)
+    (image,) = unpacked.glob("boot/vmlinuz-*")
+    release = image.name.removeprefix("vmlinuz-")
+    shutil.copy(image, bundle / "vmlinuz")
+    modules = bundle / "lib/modules" / release
+    shutil.move(next(unpacked.glob(f"**/lib/modules/{release}")), modules)
+    subprocess.run([programs.TOOLS / "programs/depmod", "-b", bundle, release], check=True)
+
+
+INSTALLERS = {
+    programs.KUBERNETES: install_kubernetes,
+    programs.TOOLS: install_tools,
+    programs.RUNTIME: install_runtime,
+    programs.QEMU: install_qemu,
+    programs.KERNEL: install_kernel,
+}
+
+
+def main(lane="guest"):
+    if lane not in programs.LANES:
+        raise SystemExit(__doc__)
+    programs.CACHE.mkdir(parents=True, exist_ok=True)
+    with open(programs.CACHE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.rmtree(SCRATCH, ignore_errors=True)
+        for bundle in programs.LANES[lane]:
+            if programs.installed(bundle):
+                continue
+            started = time.monotonic()
+            shutil.rmtree(bundle, ignore_errors=True)  # What an interrupted run left.
+            (bundle / "programs").mkdir(parents=True)
+            INSTALLERS[bundle](bundle)
+            (bundle / "complete").touch()
+            print(f"installed {bundle} in {time.monotonic() - started:.0f} s", flush=True)
+        shutil.rmtree(SCRATCH, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:2])

@@ -1,0 +1,160 @@
+"""Kubernetes nodes, and pods to run on them."""
+
+import contextlib
+import subprocess
+from pathlib import Path
+
+from tests.lab import image, node_config
+from tests.lab.enter import PRIVATE, mount, require_lab
+from tests.lab.process import Process, require_running
+from tests.lab.wait import until
+
+CTR = ["ctr", "--namespace=k8s.io"]
+
+
+def pod(name, resources=None, command=None, node=None, *, namespace="default", labels=None, **spec):
+    """A busybox pod that idles until SIGTERM. `command` is a list, or a string for the shell.
+
+    `node` is a selector rather than a binding, so the scheduler still waits for the resources.
+    """
+    container = {
+        "name": "main",
+        "image": image.NAME,
+        "imagePullPolicy": "Never",
+        "command": ["sh", "-c", command] if isinstance(command, str) else list(command or image.IDLE),
+        "resources": {"limits": {resource: str(count) for resource, count in (resources or {}).items()}},
+    }
+    defaults = {"hostNetwork": True, "terminationGracePeriodSeconds": 5, "containers": [container]}
+    if node:
+        defaults["nodeSelector"] = {"kubernetes.io/hostname": node}
+    metadata = {"name": name, "namespace": namespace, "labels": labels or {}}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {**defaults, **spec}}
+
+
+class Node:
+    """containerd and kubelet. A subclass supplies the machine: `address`, `_start` and `_output`."""
+
+    def __init__(self, control_plane, name, status_period):
+        self.control_plane = control_plane
+        self.name = name
+        self.status_period = status_period
+        self.dir = control_plane.dir / name
+        self._containerd = None
+        self._kubelet = None
+
+    def start_kubelet(self):
+        """Returns once the new kubelet has reported the node Ready."""
+        if not (self._kubelet and self._kubelet.running):
+            self._launch_kubelet()
+            self._wait_until_ready()
+
+    def stop_kubelet(self):
+        """Pods keep running, and the Node keeps its last status."""
+        self._kubelet.stop()
+
+    def restart_kubelet(self, status_period=None):
+        self.stop_kubelet()
+        self.status_period = status_period or self.status_period
+        self.start_kubelet()
+
+    def exec(self, pod, *argv, namespace="default"):
+        return self.control_plane.kubectl("exec", f"--namespace={namespace}", pod, "--", *argv)
+
+    def _start_node(self, *, runc, snapshotter):
+        self._containerd = self._start(node_config.containerd_command(self.dir, runc=runc, snapshotter=snapshotter))
+        image.write_archive(self.dir / "image.tar")
+
+        def booted():
+            require_running(self._containerd)
+            return "containerd successfully booted" in self._containerd.log()
+
+        until(booted, 120, "containerd")
+        self._launch_kubelet()
+        self._output([*CTR, "images", "import", f"--snapshotter={snapshotter}", self.dir / "image.tar"])
+        self._wait_until_ready()
+
+    def _launch_kubelet(self):
+        api = self.control_plane.api
+        if api.get("Node", self.name):
+            # Kubelet overwrites this, which tells its first report from the last one of its predecessor.
+            api.patch("Node", self.name, {"status": {"nodeInfo": {"kubeletVersion": ""}}}, subresource="status")
+        command = node_config.kubelet_command(
+            self.dir,
+            name=self.name,
+            address=self.address,
+            kubeconfig=self.control_plane.kubeconfig_for("kubelet"),
+            certificate=self.control_plane.ca_file,
+            status_period=self.status_period,
+        )
+        self._kubelet = self._start(command)
+
+    def _wait_until_ready(self):
+        def ready():
+            require_running(self._containerd, self._kubelet)
+            node = self.control_plane.api.get("Node", self.name)
+            assert node and node["status"]["nodeInfo"]["kubeletVersion"], "kubelet has not reported"
+            (condition,) = (each for each in node["status"]["conditions"] if each["type"] == "Ready")
+            assert condition["status"] == "True", condition["message"]
+            return True
+
+        until(ready, 180, f"node {self.name} to be Ready")
+
+    def _unregister(self):
+        """Leaves nothing for the scheduler, or for a later node of the same name, to trip over."""
+        api = self.control_plane.api
+        with contextlib.suppress(OSError):  # The API server may have been left stopped.
+            api.delete("Node", self.name)
+            for each in api.list("Pod", namespace=None):
+                if each["spec"].get("nodeName") == self.name:
+                    api.delete("Pod", each["metadata"]["name"], each["metadata"]["namespace"], grace=0)
+
+
+class LocalNode(Node):
+    """A node in the lab's own namespaces. It uses the default paths, so there is one at a time."""
+
+    STATE = ("/var/lib/kubelet", "/var/lib/containerd", "/run/containerd", "/run/cdi", "/var/log/pods")
+
+    def __init__(self, control_plane, name="node-a", status_period="1s"):
+        super().__init__(control_plane, name, status_period)
+        self.address = control_plane.address
+
+    def __enter__(self):
+        require_lab()
+        if Path(node_config.CONTAINERD_SOCKET).exists():
+            raise RuntimeError("another LocalNode is running")
+        self.dir.mkdir(exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            for directory in self.STATE:
+                mount("--mkdir", "-t", "tmpfs", "-o", "mode=755", "tmpfs", directory)
+                stack.callback(self._output, ["umount", "--no-mtab", "--lazy", directory])
+            stack.callback(self._unregister)
+            stack.callback(self._shut_down)
+            # The machine's cgroups are read-only here, which runc accepts only in rootless mode.
+            runc = PRIVATE / "runc"
+            runc.write_text('#!/bin/sh\nexec runc --rootless=true "$@"\n')
+            runc.chmod(0o755)
+            self._start_node(runc=runc, snapshotter="native")
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def _start(self, argv):
+        return Process(argv, self.dir / f"{argv[0]}.log")
+
+    def _output(self, argv):
+        return subprocess.check_output(argv, text=True, timeout=60)
+
+    def _shut_down(self):
+        if self._kubelet:
+            self._kubelet.kill()
+        if self._containerd and self._containerd.running:
+            until(self._kill_containers, what="the containers to end")  # They would outlive containerd.
+            self._containerd.stop()
+
+    def _kill_containers(self):
+        tasks = self._output([*CTR, "tasks", "list", "--quiet"]).split()
+        for task in tasks:  # One may have just ended by itself.
+            subprocess.run([*CTR, "tasks", "kill", "--signal=KILL", task], capture_output=True, check=False)
+        return not tasks

@@ -1,0 +1,79 @@
+"""Configuration of containerd and kubelet, the same on the local node and in the guest."""
+
+import json
+
+from tests.lab import image
+
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+
+CONTAINERD = """\
+version = 2
+disabled_plugins = [
+  "io.containerd.internal.v1.opt",
+  "io.containerd.snapshotter.v1.aufs",
+  "io.containerd.snapshotter.v1.btrfs",
+  "io.containerd.snapshotter.v1.devmapper",
+  "io.containerd.snapshotter.v1.zfs",
+]
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{image}"
+disable_cgroup = true
+disable_apparmor = true
+restrict_oom_score_adj = true
+enable_cdi = true
+cdi_spec_dirs = ["/var/run/cdi"]
+cni.conf_dir = "{cni}"
+
+[plugins."io.containerd.grpc.v1.cri".containerd]
+snapshotter = "{snapshotter}"
+runtimes.runc.runtime_type = "io.containerd.runc.v2"
+runtimes.runc.options.BinaryName = "{runc}"
+"""
+
+# Enough for the node to be Ready. No plugin is installed, so pods must use the host's network.
+CNI = {"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "loopback"}]}
+
+KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "containerRuntimeEndpoint": f"unix://{CONTAINERD_SOCKET}",
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "evictionHard": {"memory.available": "1Mi"},
+    "failSwapOn": False,
+    "healthzPort": 0,
+    "imageGCHighThresholdPercent": 100,
+    "localStorageCapacityIsolation": False,
+    "makeIPTablesUtilChains": False,
+    "oomScoreAdj": 0,
+    "resolvConf": "",
+    "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+}
+
+
+def containerd_command(directory, *, runc, snapshotter):
+    """Writes containerd's configuration into the directory, and returns the command that uses it."""
+    cni = directory / "cni"
+    cni.mkdir(exist_ok=True)
+    (cni / "lab.conflist").write_text(json.dumps(CNI))
+    config = directory / "containerd.toml"
+    config.write_text(CONTAINERD.format(image=image.NAME, cni=cni, runc=runc, snapshotter=snapshotter))
+    return ["containerd", f"--config={config}"]
+
+
+def kubelet_command(directory, *, name, address, kubeconfig, certificate, status_period):
+    """Writes kubelet's configuration into the directory, and returns the command that uses it."""
+    config = directory / "kubelet.json"
+    # A borrowed certificate spares kubelet generating RSA keys, which is slow in the guest. Nobody verifies it.
+    serving = {"tlsCertFile": str(certificate), "tlsPrivateKeyFile": str(certificate.with_suffix(".key"))}
+    config.write_text(json.dumps({**KUBELET, **serving, "nodeStatusUpdateFrequency": status_period}))
+    return [
+        "kubelet",
+        f"--config={config}",
+        f"--kubeconfig={kubeconfig}",
+        f"--hostname-override={name}",
+        f"--node-ip={address}",
+    ]

@@ -1,0 +1,22 @@
+"""Waiting on conditions."""
+
+import time
+
+
+def until(predicate, timeout=30, what="a condition"):
+    """The predicate's first truthy value. An AssertionError from it means "not yet"."""
+    __tracebackhide__ = True
+    deadline = time.monotonic() + timeout
+    pause = 0.02
+    while True:
+        error = None
+        try:
+            if value := predicate():
+                return value
+        except AssertionError as raised:
+            error = raised
+        if time.monotonic() >= deadline:
+            last = f"last error: {error}" if error else f"last value: {value!r}"
+            raise AssertionError(f"waited {timeout} s for {what}; {last}") from error
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.25)
