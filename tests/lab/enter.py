@@ -56,7 +56,7 @@ def exit_status(code):
 
 def init(command):
     """Process 1 of the lab. When it returns, the kernel kills whatever is left."""
-    os.environ.update(PATH=programs.search_path(), ROOTPORT_IN_LAB="1")
+    os.environ.update(PATH=programs.search_path(os.environ["PATH"]), ROOTPORT_IN_LAB="1")
     isolate()
     try:
         child = subprocess.Popen(command)

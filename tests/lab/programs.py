@@ -28,9 +28,9 @@ def installed(bundle):
     return (bundle / "complete").exists()
 
 
-def search_path():
-    """PATH with the lab's programs first."""
-    return os.pathsep.join([*(str(bundle / "programs") for bundle in LANES["guest"]), os.environ["PATH"]])
+def search_path(rest):
+    """A PATH with the lab's programs first."""
+    return os.pathsep.join([*(str(bundle / "programs") for bundle in LANES["guest"]), rest])
 
 
 def missing(lane):

@@ -1,0 +1,183 @@
+"""A virtual machine with SR-IOV NICs and an IOMMU, which can join the cluster as a node."""
+
+import contextlib
+import itertools
+import json
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.lab import initramfs, programs, qemu
+from tests.lab.enter import PRIVATE, require_lab
+from tests.lab.node import Node
+from tests.lab.process import Process, require_running
+from tests.lab.wait import until
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+PORT = 2000
+
+_subnets = itertools.count()
+
+
+class Guest(Node):
+    """The guest sees the host's files at their own paths, and caches them; what it writes, only it sees.
+
+    The exception is the control plane's directory, which both sides read and write.
+    """
+
+    def __init__(self, control_plane, name="guest", nics=2, status_period="1s"):
+        super().__init__(control_plane, name, status_period)
+        subnet = next(_subnets)
+        self.address = f"198.19.{subnet}.2"
+        self.kubeconfig = control_plane.kubeconfig
+        self.pfs = [qemu.pf_address(index) for index in range(nics)]
+        self._gateway = f"198.19.{subnet}.1"
+        self._tap = f"guest{subnet}"
+        self._qmp_socket = PRIVATE / f"{self._tap}.qmp"
+        self._spawned = itertools.count(1)
+
+    def __enter__(self):
+        require_lab()
+        if reason := programs.missing("guest"):
+            raise RuntimeError(reason)
+        self.dir.mkdir(exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            _ip("tuntap", "add", self._tap, "mode", "tap")
+            stack.callback(_ip, "link", "delete", self._tap)
+            _ip("address", "add", f"{self._gateway}/24", "dev", self._tap)
+            _ip("link", "set", self._tap, "up")
+            stack.callback(self._unregister)
+            self._qemu = self._boot()
+            stack.callback(self._qemu.kill)
+
+            def listening():
+                require_running(self._qemu)
+                return "the guest is listening" in self._qemu.log()
+
+            until(listening, 180, f"the guest to boot (its console is in {self._qemu.log_path})")
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    def start_node(self):
+        """Starts containerd and kubelet, and returns once the node is Ready."""
+        self._start_node(runc="runc", snapshotter="overlayfs")
+
+    def run(self, command, check=True, timeout=120, *, env=None, stdin=""):
+        """Runs a list as it is, or a string with the shell, in the checkout."""
+        argv = _argv(command)
+        result = self._call("run", timeout, argv=argv, env=env or {}, cwd=CHECKOUT, stdin=stdin, timeout=timeout)
+        if result is None:
+            raise subprocess.TimeoutExpired(argv, timeout)
+        done = subprocess.CompletedProcess(argv, *result)
+        assert not check or done.returncode == 0, f"{command} exited with {done.returncode}: {done.stdout}{done.stderr}"
+        return done
+
+    def spawn(self, command, env=None):
+        argv = _argv(command)
+        log_path = self.dir / f"{next(self._spawned):02}-{Path(argv[0]).name}.log"
+        pid = self._call("spawn", argv=argv, env=env or {}, cwd=CHECKOUT, log_path=log_path)
+        return GuestProcess(self._call, argv, pid, log_path)
+
+    def write(self, path, text):
+        """Creates missing directories. A refusal, from sysfs for instance, is an OSError with the guest's errno."""
+        self._call("write", path=CHECKOUT / path, content=text.encode().decode("latin-1"))
+
+    def read_bytes(self, path):
+        return self._call("read", path=CHECKOUT / path).encode("latin-1")
+
+    def read(self, path):
+        return self.read_bytes(path).decode()
+
+    def set_link(self, nic_index, up):
+        """Plugs or pulls the cable. The driver notices a moment later."""
+        self.qmp("set_link", name=f"nic{nic_index}", up=up)
+
+    def qmp(self, command, **arguments):
+        return qemu.execute(self._qmp_socket, command, arguments)
+
+    def _start(self, argv):
+        return self.spawn(argv)
+
+    def _output(self, argv):
+        return self.run(argv).stdout
+
+    def _boot(self):
+        settings = {
+            "NAME": self.name,
+            "ADDRESS": self.address,
+            "GATEWAY": self._gateway,
+            "PORT": PORT,
+            "SHARED": self.control_plane.dir,
+            "PYTHON": sys.executable,
+            "SERVER": CHECKOUT / "tests/lab/guest_server.py",
+            "GUEST_PATH": programs.search_path(f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin"),
+        }
+        archive = PRIVATE / f"{self._tap}.cpio"
+        initramfs.write(archive, settings)
+        argv = qemu.command(
+            initramfs=archive,
+            shared=self.control_plane.dir,
+            tap=self._tap,
+            qmp_socket=self._qmp_socket,
+            nics=len(self.pfs),
+        )
+        return Process(argv, self.dir / "console.log")
+
+    def _call(self, operation, duration=0, /, **arguments):
+        """Has guest_server.py carry out an operation that may itself take `duration` seconds."""
+        require_running(self._qemu)
+        with socket.create_connection((self.address, PORT), timeout=duration + 120) as connection:
+            connection.sendall(json.dumps([operation, arguments], default=str).encode() + b"\n")
+            with connection.makefile("rb") as replies:
+                line = replies.readline()
+        if not line:
+            raise RuntimeError(f"the guest did not answer {operation}; see {self._qemu.log_path}")
+        reply = json.loads(line)
+        if "error" in reply:
+            raise OSError(*reply["error"])
+        return reply["result"]
+
+
+class GuestProcess:
+    """Like Process, for a program in the guest."""
+
+    def __init__(self, call, argv, pid, log_path):
+        self._call = call
+        self.argv = argv
+        self.pid = pid
+        self.log_path = log_path
+
+    @property
+    def running(self):
+        return self._wait(0) is None
+
+    def stop(self, timeout=60):
+        self._call("send_signal", pid=self.pid, number=signal.SIGTERM)
+        status = self._wait(timeout)
+        if status is None:
+            self.kill()
+            raise AssertionError(f"{self.argv[0]} ignored SIGTERM for {timeout} s; see {self.log_path}")
+        return status
+
+    def kill(self):
+        self._call("send_signal", pid=self.pid, number=signal.SIGKILL)
+        return self._wait(60)
+
+    def log(self):
+        return self.log_path.read_bytes().decode(errors="replace")
+
+    def _wait(self, timeout):
+        return self._call("wait", timeout, pid=self.pid, timeout=timeout)
+
+
+def _argv(command):
+    return ["sh", "-c", command] if isinstance(command, str) else [str(word) for word in command]
+
+
+def _ip(*arguments):
+    subprocess.run(["ip", *arguments], check=True)

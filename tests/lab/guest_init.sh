@@ -1,0 +1,46 @@
+#!/bin/busybox sh
+# The guest's process 1, in the initramfs. /settings is written by initramfs.py.
+set -e
+/bin/busybox --install -s /bin
+. /settings
+mkdir -p /proc /sys /dev /host /scratch /guest
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+
+# The management NIC is renamed before igb loads, so the PFs are eth0, eth1 and so on.
+for module in /modules/base/*; do insmod "$module"; done
+ip link set eth0 name mgmt0
+for module in /modules/nics/*; do insmod "$module"; done
+for link in /sys/class/net/*; do ip link set "${link##*/}" up; done
+ip address add "$ADDRESS/24" dev mgmt0
+ip route add default via "$GATEWAY"
+hostname "$NAME"
+
+# The host's root, read-only, under an overlay that takes the guest's writes.
+mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro root /host
+mount -t tmpfs -o mode=755 tmpfs /scratch
+mkdir /scratch/upper /scratch/work
+mount -t overlay -o lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work overlay /guest
+for directory in run var/lib var/log; do mount -t tmpfs -o mode=755 tmpfs "/guest/$directory"; done
+mkdir -p "/guest$SHARED" /guest/run/cdi
+mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 shared "/guest$SHARED"
+
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+mkdir /dev/pts /dev/shm
+mount -t devpts devpts /dev/pts
+mount -t tmpfs tmpfs /dev/shm
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+for directory in proc sys dev; do mount --move "/$directory" "/guest/$directory"; done
+
+# Where the kernel, and programs that ignore PATH, look for modules and their loader.
+mkdir -p /guest/usr/lib/modules
+ln -sfn "$MODULES" "/guest/usr/lib/modules/$(uname -r)"
+ln -sf "$MODPROBE" /guest/usr/sbin/modprobe
+
+# The shell stays as process 1 to reap orphans. If it ends, the kernel panics and QEMU exits.
+export PATH="$GUEST_PATH" HOME=/root LANG=C.UTF-8
+exec /bin/busybox switch_root /guest /bin/sh -c 'mount --make-rshared / && "$@"; exit' init "$PYTHON" -I -S "$SERVER" "$PORT"
