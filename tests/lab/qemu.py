@@ -16,6 +16,7 @@ KERNEL_ARGUMENTS = [
     "cryptomgr.notests",
     "init_on_alloc=0",
     "no_timer_check",
+    "transparent_hugepage=never",
     "tsc=reliable",
 ]
 
