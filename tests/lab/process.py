@@ -4,14 +4,11 @@ import os
 import subprocess
 from pathlib import Path
 
-from tests.lab.enter import require_lab
-
 
 class Process:
     """Starts at once. `env` adds to the environment; a log that exists is appended to."""
 
     def __init__(self, argv, log_path, env=None):
-        require_lab()
         self.argv = [str(word) for word in argv]
         self.log_path = Path(log_path)
         with self.log_path.open("ab") as log:

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC = $(BIN)/python -m grpc_tools.protoc -Iagent/kubelet/stubs=proto proto/*.proto
+
+.PHONY: demo test lint generate check-generated pins
+
+demo: .venv/runtime-installed
+	$(BIN)/rootport demo
+
+# LANES="unit cluster" picks lanes; ARGS="-k reboot" goes to pytest.
+test: .venv/dev-installed
+	$(BIN)/python -m tests.lanes $(LANES) -- $(ARGS)
+
+lint: .venv/dev-installed check-generated
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: .venv/dev-installed
+	$(PROTOC) --python_out=. --pyi_out=. --grpc_python_out=.
+	$(BIN)/rootport crds > deploy/crds.yaml
+
+check-generated: .venv/dev-installed
+	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
+	$(PROTOC) --python_out=$$fresh --pyi_out=$$fresh --grpc_python_out=$$fresh && \
+	diff -r -x __init__.py -x __pycache__ agent/kubelet/stubs $$fresh/agent/kubelet/stubs && \
+	$(BIN)/rootport crds | diff deploy/crds.yaml - || { echo "Generated files are stale: run make generate."; exit 1; }
+
+# Needs uv. Keeps the present pins unless ARGS=--upgrade.
+pins:
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate $(ARGS) \
+		pyproject.toml --group dev -o requirements/dev.txt
+	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate $(ARGS) \
+		pyproject.toml -c requirements/dev.txt -o requirements/runtime.txt
+
+# Debian's Python has no ensurepip unless python3-venv is installed.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rootport needs Python 3.11 or later: set PYTHON.")'
+	$(PYTHON) -m venv .venv || { echo "On Debian and Ubuntu, install python3-venv first."; exit 1; }
+
+.venv/%-installed: requirements/%.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --requirement $< --editable .
+	@touch $@

@@ -1,0 +1,1 @@
+"""rootport. Nothing in this package is a public Python interface; see docs/compatibility.md."""

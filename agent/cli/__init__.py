@@ -1,0 +1,28 @@
+"""Arguments and printing. Commands import what they need when they run, so that --help is quick."""
+
+import click
+
+from agent.cli import cluster, daemons, demo, host, simulator
+from agent.core.errors import InputError, RootportError
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except RootportError as error:
+            click.echo(f"error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="rootport")
+def main() -> None:
+    """Configure a node's SR-IOV NICs and serve them to Kubernetes. New here? Run `rootport demo`."""
+
+
+for command in (
+    *(demo.demo, host.discover, host.plan, host.apply, host.journal, simulator.simulator),
+    *(daemons.agent, daemons.controller, cluster.status, cluster.explain, cluster.crds),
+):
+    main.add_command(command)

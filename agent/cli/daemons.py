@@ -1,0 +1,151 @@
+"""The two long-running commands."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import click
+
+from agent import families
+from agent.cli import options
+
+_verbose = click.option("-v", "--verbose", is_flag=True, help="Log more.")
+
+
+@click.command()
+@options.cluster
+@click.option("--node-name", envvar="NODE_NAME", help="Default: $NODE_NAME, or the host name.")
+@click.option(
+    "--config-dir",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Follow these manifests, with no cluster.",
+)
+@options.labels
+@options.resource_prefix
+@options.host
+@options.kubelet_dir
+@click.option(
+    "--run-dir", type=options.DIRECTORY, default="/var/run", show_default=True, help="Holds CDI and device-info files."
+)
+@click.option(
+    "--reboot-sentinel",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Create this file, for kured, when a change needs a reboot.",
+)
+@_verbose
+def agent(
+    kubeconfig: str | None,
+    namespace: str | None,
+    node_name: str | None,
+    config_dir: Path | None,
+    labels: dict[str, str] | None,
+    resource_prefix: str,
+    simulate: str | None,
+    state_dir: Path | None,
+    kubelet_dir: Path,
+    run_dir: Path,
+    reboot_sentinel: Path | None,
+    verbose: bool,
+) -> None:
+    """Keep this node's devices configured, and serve them to kubelet."""
+    import socket
+
+    from agent.core.tasks import background
+    from agent.kube.credentials import Access
+    from agent.node.agent import Agent
+    from agent.node.card import Options
+
+    if config_dir:
+        options.refuse("with --config-dir", kubeconfig=kubeconfig, namespace=namespace)
+        controls = families.controls(resource_prefix)
+    else:
+        options.refuse(
+            "in a cluster, where the controller decides",
+            label=labels,
+            resource_prefix=resource_prefix != "openshift.io",
+        )
+        access = Access.find(kubeconfig)
+    machine, state = options.open_host(simulate, state_dir)
+    settings = Options(coordinated=config_dir is None, reboot_sentinel=reboot_sentinel)
+    node = Agent(machine, families.nodes(machine), state, options.kubelet_paths(kubelet_dir, run_dir), settings)
+
+    async def run() -> None:
+        async with node.running(), background(node.serve()):
+            if config_dir:
+                from agent.node.from_files import follow_directory
+
+                await follow_directory(node, controls, config_dir, labels)
+            else:
+                from agent.kube.client import Client
+                from agent.node.from_cluster import follow_cluster
+
+                async with Client(access, "rootport-agent") as client:
+                    name = node_name or socket.gethostname().lower()
+                    await follow_cluster(node, client, namespace or access.namespace(), name)
+
+    _run_until_signalled(run, verbose=verbose)
+
+
+@click.command()
+@options.cluster
+@click.option("--families", "names", default=",".join(families.NAMES), show_default=True, help="Comma-separated.")
+@options.resource_prefix
+@click.option(
+    "--lease-seconds",
+    type=click.IntRange(3),
+    default=15,
+    show_default=True,
+    help="How long a dead leader holds up the next.",
+)
+@click.option(
+    "--eviction-patience",
+    type=click.IntRange(1),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a node stays withdrawn while no holder is leaving.",
+)
+@_verbose
+def controller(
+    kubeconfig: str | None,
+    namespace: str | None,
+    names: str,
+    resource_prefix: str,
+    lease_seconds: int,
+    eviction_patience: int,
+    verbose: bool,
+) -> None:
+    """Turn policies into node specs, and roll changes out safely."""
+    from agent.controller import main
+    from agent.controller.rollout import Patience
+    from agent.kube.client import Client
+    from agent.kube.credentials import Access
+
+    halves, access = families.controls(resource_prefix, families.select(names)), Access.find(kubeconfig)
+
+    async def run() -> None:
+        async with Client(access, "rootport-controller") as client:
+            await client.credentials()
+            await main.run(
+                client, namespace or access.namespace(), halves, lease_seconds, Patience(eviction=eviction_patience)
+            )
+
+    _run_until_signalled(run, verbose=verbose)
+
+
+def _run_until_signalled(run: Callable[[], Awaitable[None]], *, verbose: bool) -> None:
+    import asyncio
+    import logging
+    import signal
+    from contextlib import suppress
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("agent").setLevel(logging.DEBUG if verbose else logging.INFO)
+
+    async def main() -> None:
+        task = asyncio.ensure_future(run())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())

@@ -1,0 +1,181 @@
+"""Commands about one host."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from agent import families
+from agent.cli import options, show
+from agent.core.errors import InputError, Refusal, RootportError
+
+if TYPE_CHECKING:
+    from agent.core.settings import Input
+    from agent.host.base import Host
+    from agent.node.standalone import HostPlan
+    from agent.node.survey import Preview
+
+
+@click.command()
+@options.host
+@click.option("--root", type=options.DIRECTORY, help="Read a captured tree (DIR/sys), and nothing of this machine.")
+@options.output("table", "json", "yaml")
+def discover(simulate: str | None, state_dir: Path | None, root: Path | None, output: str) -> None:
+    """List this host's devices."""
+    from agent.host.base import Snapshot
+    from agent.node.survey import survey
+
+    if root:
+        options.refuse("with --root", simulate=simulate)
+    machine = Snapshot(root) if root else options.open_host(simulate, state_dir)[0]
+    halves = families.nodes(machine)
+    found = [
+        (half.api, [s.entry for s in seen]) for half, seen in zip(halves, survey(machine, halves, None), strict=True)
+    ]
+    if output == "table":
+        for api, entries in found:
+            show.inventory(api, entries)
+    else:
+        show.data(families.EMPTY_INVENTORY | {api.name: {api.cards_field: entries} for api, entries in found}, output)
+
+
+@click.command()
+@options.files
+@options.more_files
+@options.host
+@options.labels
+@options.resource_prefix
+@options.kubelet_dir
+@click.option("--cluster", is_flag=True, help="Preview on every node, as if the files were applied with kubectl.")
+@options.cluster
+@options.output("text", "json", "yaml")
+def plan(
+    files: tuple[Path, ...],
+    more_files: tuple[Path, ...],
+    simulate: str | None,
+    state_dir: Path | None,
+    labels: dict[str, str] | None,
+    resource_prefix: str,
+    kubelet_dir: Path,
+    cluster: bool,
+    kubeconfig: str | None,
+    namespace: str | None,
+    output: str,
+) -> None:
+    """Show what manifests would change. Changes nothing."""
+    inputs = _load(files, more_files)
+    if cluster:
+        from agent.cli.cluster import plan_cluster
+
+        options.refuse("with --cluster", simulate=simulate, label=labels)
+        cards = plan_cluster(inputs, kubeconfig, namespace, resource_prefix, output)
+    else:
+        options.refuse("without --cluster", kubeconfig=kubeconfig, namespace=namespace)
+        cards = _plan(*options.open_host(simulate, state_dir), inputs, labels, resource_prefix, kubelet_dir).previews
+        if output != "text":
+            show.data({"cards": [show.preview_data(card) for card in cards]}, output)
+        elif cards:
+            show.previews(cards)
+        else:
+            click.echo("Nothing to change.")
+    _raise_first(cards, inputs)
+
+
+@click.command()
+@options.files
+@options.more_files
+@options.host
+@options.labels
+@options.resource_prefix
+@options.kubelet_dir
+@click.option(
+    "--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="How long to wait for devices in use."
+)
+def apply(
+    files: tuple[Path, ...],
+    more_files: tuple[Path, ...],
+    simulate: str | None,
+    state_dir: Path | None,
+    labels: dict[str, str] | None,
+    resource_prefix: str,
+    kubelet_dir: Path,
+    wait: float,
+) -> None:
+    """Configure this host once, with no cluster.
+
+    The files are all that is wanted: a card that an earlier run changed, and that they do not select, is restored.
+    """
+    import asyncio
+
+    from agent.node.agent import Agent
+    from agent.node.card import Options
+    from agent.node.standalone import apply_host
+
+    inputs = _load(files, more_files)
+    machine, state = options.open_host(simulate, state_dir)
+    planned = _plan(machine, state, inputs, labels, resource_prefix, kubelet_dir)
+    _raise_first([card for card in planned.previews if isinstance(card.error, Refusal)], inputs)
+    show.previews([card for card in planned.previews if not card.error])
+    paths = options.kubelet_paths(kubelet_dir)
+    agent = Agent(machine, families.nodes(machine), state, paths, Options(settle_seconds=0))
+    if left := asyncio.run(apply_host(agent, planned.specs, wait)):
+        raise RootportError("\n       ".join(f"{c.card}: {c.message.removeprefix(f'{c.card}: ')}" for c in left))
+    changed = any(card.assessment and card.assessment.plan.steps for card in planned.previews)
+    click.echo("Applied, and verified." if changed else "Nothing to change.")
+
+
+@click.command()
+@options.host
+@click.option("-n", "--lines", type=click.IntRange(1), default=50, show_default=True)
+@options.output("text", "json")
+def journal(simulate: str | None, state_dir: Path | None, lines: int, output: str) -> None:
+    """Show this host's recent writes. Needs no API server."""
+    from agent.core.meta import plain
+    from agent.node.journal import Journal
+
+    entries = Journal(options.open_host(simulate, state_dir)[1]).read()[-lines:]
+    if output == "json":
+        show.data(plain(entries), output)
+    else:
+        click.echo(
+            "\n".join(f"{e.time} {e.card} {e.kind:6} {e.message}" for e in entries) or "Nothing has been changed."
+        )
+
+
+def _load(*groups: tuple[Path, ...]) -> "list[Input]":
+    from agent.files.manifests import Manifests
+
+    loaded = Manifests(families.apis()).load(options.need_files(*groups))
+    show.warn(loaded.notices)
+    return loaded.inputs
+
+
+def _plan(
+    machine: "Host",
+    state: Path,
+    inputs: "Sequence[Input]",
+    labels: dict[str, str] | None,
+    prefix: str,
+    kubelet_dir: Path,
+) -> "HostPlan":
+    import asyncio
+
+    from agent.core.settings import Inputs
+    from agent.node.standalone import plan_host
+
+    halves = list(zip(families.controls(prefix), families.nodes(machine), strict=True))
+    planned = asyncio.run(
+        plan_host(machine, halves, Inputs.of(inputs), labels, state, options.kubelet_paths(kubelet_dir))
+    )
+    show.warn(planned.notices)
+    return planned
+
+
+def _raise_first(cards: "Sequence[Preview]", inputs: "Sequence[Input]") -> None:
+    for card in cards:
+        if isinstance(error := card.error, Refusal):
+            sources = ", ".join(dict.fromkeys(each.source for each in inputs if each.name in error.policies))
+            raise InputError(error.reason, remedy=error.remedy, field=error.field, source=error.source).within(sources)
+        if card.error:
+            raise card.error

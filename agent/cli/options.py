@@ -1,0 +1,118 @@
+"""Options that several commands share, and what they stand for."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from agent import families
+from agent.core.errors import InputError, RootportError
+
+if TYPE_CHECKING:
+    from agent.host.base import Host
+    from agent.kubelet.paths import Paths
+    from agent.sim.machine import Machine
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+DIRECTORY = click.Path(file_okay=False, path_type=Path)
+_STATE_DIR = Path("/var/lib/rootport")
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _labels(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
+    if bad := [pair for pair in pairs if "=" not in pair[1:]]:
+        raise click.BadParameter(f"{bad[0]!r} is not KEY=VALUE")
+    return dict(pair.split("=", 1) for pair in pairs) or None
+
+
+host = _together(
+    click.option("--simulate", metavar="NAME|FILE", help="Use a simulated host: sriov, dense, or a description."),
+    click.option("--state-dir", type=DIRECTORY, help=f"Where state is kept.  [default: {_STATE_DIR}]"),
+)
+kubelet_dir = click.option(
+    "--kubelet-dir", type=DIRECTORY, default="/var/lib/kubelet", show_default=True, help="Kubelet's root."
+)
+resource_prefix = click.option("--resource-prefix", default="openshift.io", show_default=True, help="For SR-IOV pools.")
+labels = click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_labels,
+    help="This host's. With none, nodeSelectors are ignored.",
+)
+files = click.option(
+    "-f",
+    "--file",
+    "files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="A manifest, a directory of them, or -.",
+)
+more_files = click.argument("more_files", nargs=-1, type=click.Path(path_type=Path), metavar="[FILE]...")
+cluster = _together(
+    click.option(
+        "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, the pod's service account, ~/.kube/config."
+    ),
+    click.option("-n", "--namespace", metavar="NAME", help="The namespace of rootport's objects."),
+)
+
+
+def output(*formats: str) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", type=click.Choice(formats), default=formats[0], show_default=True)
+
+
+def open_host(simulate: str | None, state_dir: Path | None) -> "tuple[Host, Path]":
+    """The machine, and the directory of its saved state."""
+    if simulate is not None:
+        return open_simulated(simulate, state_dir)
+    from agent.host.linux import Linux
+
+    return Linux(), state_dir or _STATE_DIR
+
+
+def open_simulated(name: str, state_dir: Path | None) -> "tuple[Machine, Path]":
+    from agent.sim import description
+    from agent.sim.machine import Machine
+
+    if state_dir is None:
+        home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+        state_dir = _STATE_DIR if os.geteuid() == 0 else Path(home, "rootport")
+    key, described = description.load(name, families.hardware())
+    place = state_dir / "simulated" / key
+    try:
+        return Machine(place / "machine", described, families.hardware()), place / "state"
+    except OSError as error:
+        raise RootportError(
+            f"cannot build the simulated host in {place}: {error.strerror}; use another --state-dir"
+        ) from error
+
+
+def kubelet_paths(kubelet: Path, run: Path = Path("/var/run")) -> "Paths":
+    from agent.kubelet.paths import Paths
+
+    return Paths(kubelet=kubelet.absolute(), run=run.absolute())
+
+
+def need_files(*groups: tuple[Path, ...]) -> list[Path]:
+    paths = [path for group in groups for path in group]
+    if not paths:
+        raise InputError("no manifests were given", remedy="name them with -f FILE")
+    return paths
+
+
+def refuse(reason: str, **given: object) -> None:
+    """For options that would otherwise be silently ignored."""
+    for name, value in given.items():
+        if value:
+            raise click.UsageError(f"--{name.replace('_', '-')} cannot be used {reason}")

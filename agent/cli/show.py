@@ -1,0 +1,104 @@
+"""Tables and text."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from agent.core.family import FamilyApi
+    from agent.node.survey import Preview
+
+
+def data(value: Any, output: str) -> None:
+    if output == "json":
+        click.echo(json.dumps(value, indent=2))
+    else:
+        click.echo(to_yaml(value), nl=False)
+
+
+def to_yaml(*documents: Any) -> str:
+    import yaml
+
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: object) -> bool:
+            return True
+
+    # YAML 1.2 readers take an unquoted 1e02 for a number, though PyYAML does not.
+    Dumper.add_representer(
+        str,
+        lambda dumper, text: dumper.represent_scalar(
+            "tag:yaml.org,2002:str", text, '"' if text[:1].isdigit() else None
+        ),
+    )
+    return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False, width=120, explicit_start=len(documents) > 1)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    grid = Table(*(heading.upper() for heading in headings), box=None, pad_edge=False)
+    for column in grid.columns:
+        column.overflow = "fold"
+    for row in rows:
+        grid.add_row(*map(str, row))
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000).print(grid)
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        click.echo(f"warning: {message}", err=True)
+
+
+def inventory(api: "FamilyApi", entries: Sequence[Mapping[str, Any]]) -> None:
+    if not entries:
+        click.echo(api.none_found)
+        return
+    rows = (
+        [
+            entry["pciAddress"],
+            f"{entry['vendor']}:{entry['deviceID']}",
+            *(entry.get(key, "-") for key in api.columns.values()),
+        ]
+        for entry in entries
+    )
+    table(["PCI address", "Model", *api.columns], rows)
+    for entry in entries:
+        if "error" in entry:
+            click.echo(entry["error"])
+
+
+def preview_data(preview: "Preview") -> dict[str, Any]:
+    found = preview.assessment
+    return {
+        "pciAddress": preview.sighting.address,
+        "name": preview.sighting.entry.get("name", ""),
+        "error": str(preview.error or ""),
+        "steps": [str(step) for step in found.plan.steps] if found else [],
+        "pools": dict(sorted(found.plan.pools.items())) if found else {},
+        "disturbs": sorted(found.disturbed) if found else [],
+        "holders": list(dict.fromkeys(map(str, preview.holders))),
+    }
+
+
+def previews(cards: Sequence["Preview"], *, evicts: bool = False, indent: str = "") -> None:
+    from agent.core.family import summarize
+
+    for card in cards:
+        name, found = card.sighting.entry.get("name"), card.assessment
+        lines = [f"refused: {card.error}"] if card.error else []
+        if found:
+            lines += summarize(found.plan.steps) or ["nothing to change on the card"]
+            lines += [
+                f"-> pool {resource}: {count} device{'s' * (count > 1)}"
+                for resource, count in sorted(found.plan.pools.items())
+            ]
+            verb = "evicts" if evicts and not found.patience else "waits for"
+            why = f" ({found.patience})" if evicts and found.patience else ""
+            lines += [f"!! {verb} {holder}{why}" for holder in dict.fromkeys(map(str, card.holders))]
+        click.echo(f"{indent}{name} ({card.sighting.address})" if name else indent + card.sighting.address)
+        for line in lines:
+            click.echo(f"{indent}  {line}")

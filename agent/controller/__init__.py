@@ -1,0 +1,1 @@
+"""The controller's loop, for all families."""

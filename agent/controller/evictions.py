@@ -1,0 +1,104 @@
+"""Evicts the pods that hold devices, through the Eviction API, so that disruption budgets have their say."""
+
+from collections.abc import Iterable, Sequence
+
+from agent.core.meta import Json, LabelSelector, Model, Object, Resource
+from agent.core.state import Holder
+from agent.kube.client import PODS, ApiError, Client, url
+
+BUDGETS = Resource(api_version="policy/v1", name="PodDisruptionBudget", plural="poddisruptionbudgets")
+_MIRROR = "kubernetes.io/config.mirror"
+
+
+class _PodSpec(Model, frozen=True, kw_only=True):
+    node_name: str = ""
+
+
+class _PodStatus(Model, frozen=True, kw_only=True):
+    phase: str = ""
+
+
+class Pod(Object, frozen=True, kw_only=True):
+    spec: _PodSpec = _PodSpec()
+    status: _PodStatus = _PodStatus()
+
+    @property
+    def ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    def __str__(self) -> str:
+        return f"pod {self.metadata.namespace}/{self.metadata.name}"
+
+
+class _BudgetSpec(Model, frozen=True, kw_only=True):
+    selector: LabelSelector | None = None
+
+
+class _BudgetStatus(Model, frozen=True, kw_only=True):
+    disruptions_allowed: int = 0
+
+
+class _Budget(Object, frozen=True, kw_only=True):
+    spec: _BudgetSpec
+    status: _BudgetStatus = _BudgetStatus()
+
+
+async def find_pods(client: Client, node: str, holders: Iterable[Holder]) -> list[Pod]:
+    """The holders that the API knows and that have not ended. An agent can never name a pod of another node."""
+    found: dict[str, Pod] = {}
+    on_node: list[Pod] | None = None
+    for holder in holders:
+        if holder.other:
+            continue
+        if holder.name:
+            candidates = [pod] if (pod := await client.get(url(PODS, holder.namespace, holder.name), Pod)) else []
+        else:
+            on_node = on_node or await client.items(url(PODS), Pod, {"fieldSelector": f"spec.nodeName={node}"})
+            candidates = on_node
+        for pod in candidates:
+            # Kubelet knows a static pod by another UID than its mirror's.
+            uids = (pod.metadata.uid, pod.metadata.annotations.get(_MIRROR))
+            if pod.spec.node_name == node and not pod.ended and (holder.uid in uids if holder.uid else holder.name):
+                found[pod.metadata.uid] = pod
+    return list(found.values())
+
+
+async def evict(client: Client, pod: Pod, *, dry_run: bool) -> str:
+    """Why the pod cannot be evicted; empty if it can be, or is gone."""
+    metadata = pod.metadata
+    if _MIRROR in metadata.annotations:
+        return f"{pod} is a static pod and cannot be evicted; remove its manifest from the node"
+    options: Json = {"preconditions": {"uid": metadata.uid}} | ({"dryRun": ["All"]} if dry_run else {})
+    body = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": metadata.name},
+        "deleteOptions": options,
+    }
+    try:
+        await client.request("POST", url(PODS, metadata.namespace, metadata.name, "eviction"), body)
+    except ApiError as error:
+        if error.status == 0:
+            raise
+        if error.status != 404:
+            remedy = "end it yourself, relax its budget, or revert the policy"
+            return f"{pod} cannot be evicted: {str(error).rstrip('.')}; {remedy}"
+    return ""
+
+
+async def beyond_budget(client: Client, pods: Sequence[Pod]) -> str:
+    """Why these pods cannot all be evicted at once, which a dry run of each alone does not show."""
+    for namespace in sorted({pod.metadata.namespace for pod in pods}):
+        for budget in await client.items(url(BUDGETS, namespace), _Budget):
+            selector, allowed = budget.spec.selector, budget.status.disruptions_allowed
+            covered = [
+                p
+                for p in pods
+                if p.metadata.namespace == namespace and selector and selector.matches(p.metadata.labels)
+            ]
+            if len(covered) > allowed:
+                return (
+                    f"{covered[0]} and {len(covered) - 1} more must go together, since evicting them in turn failed, "
+                    f"but budget {budget.metadata.name} allows {allowed}; relax it, or revert the policy"
+                )
+    return ""

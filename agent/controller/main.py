@@ -1,0 +1,63 @@
+"""The controller process. Every replica keeps its caches warm; only the leader writes."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Sequence
+from datetime import timedelta
+
+from agent.controller.caches import Caches
+from agent.controller.rollout import Patience, Rollout
+from agent.controller.specs import Specs
+from agent.controller.statuses import Statuses
+from agent.core.family import ControlFamily
+from agent.core.tasks import background, forever
+from agent.kube.client import ApiError, Client
+from agent.kube.lease import Elector
+
+log = logging.getLogger(__name__)
+LEASE = "rootport-controller"
+_DEFAULT_STALE_MINUTES = 30
+
+
+def stale_delay() -> timedelta:
+    text = os.environ.get("STALE_NODE_STATE_CLEANUP_DELAY_MINUTES", "").strip()
+    if text.isdecimal() and len(text) < 9:
+        return timedelta(minutes=int(text))
+    if text:
+        log.warning(
+            "STALE_NODE_STATE_CLEANUP_DELAY_MINUTES=%r is not a number of minutes; using %d",
+            text,
+            _DEFAULT_STALE_MINUTES,
+        )
+    return timedelta(minutes=_DEFAULT_STALE_MINUTES)
+
+
+async def run(
+    client: Client, namespace: str, families: Sequence[ControlFamily], lease_seconds: int, patience: Patience
+) -> None:
+    caches = Caches(client, namespace, families)
+    specs = [Specs(family, caches, stale_delay()) for family in families]
+    statuses = Statuses(caches.inputs, specs)
+    rollout = Rollout(client, caches, patience)
+
+    async def lead() -> None:
+        # A warm cache may still lack the last leader's last writes, and a missed grant would be a slot too many.
+        while True:
+            try:
+                for cache in caches.all():
+                    await cache.refresh()
+                break
+            except ApiError as error:
+                log.warning("catching up: %s", error)
+                await asyncio.sleep(1)
+        for each in specs:
+            each.add_all()
+        async with background(*(each.run() for each in specs), statuses.run(), rollout.run()):
+            await forever()
+
+    async with background(*(cache.run() for cache in caches.all())):
+        for cache in caches.all():
+            await cache.synced.wait()
+        log.info("caches are warm; watching namespace %s", namespace)
+        await Elector(client, namespace, LEASE, lease_seconds).run(lead)

@@ -1,0 +1,78 @@
+"""CustomResourceDefinitions, generated from the types that the programs decode."""
+
+import msgspec
+
+from agent.core.meta import Column, Json, Kind
+
+
+def definition(kind: Kind) -> Json:
+    schema = {
+        "type": "object",
+        "description": kind.description,
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object"},
+            "spec": _schema(kind.spec),
+            "status": _schema(kind.status),
+        },
+    }
+    if schema["properties"]["spec"].get("required"):  # type: ignore[index]
+        schema["required"] = ["spec"]
+    columns = (*kind.columns, Column("Age", ".metadata.creationTimestamp", "date"))
+    version = {
+        "name": kind.api_version.rpartition("/")[2],
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [{"name": c.name, "type": c.type, "jsonPath": c.path} for c in columns],
+        "schema": {"openAPIV3Schema": schema},
+    }
+    names = {"kind": kind.name, "listKind": f"{kind.name}List", "plural": kind.plural, "singular": kind.name.lower()}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{kind.group}"},
+        "spec": {
+            "group": kind.group,
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "names": names,
+            "versions": [version],
+        },
+    }
+
+
+def _schema(model: type) -> Json:
+    schema = msgspec.json.schema(model)
+    return _structural(schema, schema.pop("$defs"))
+
+
+def _structural(schema: Json, definitions: Json) -> Json:
+    """The API server wants no references, no unions, and a type on every node."""
+    result = dict(schema)
+    if "$ref" in result:
+        target = definitions[result.pop("$ref").rpartition("/")[2]]
+        # A class's docstring is for programmers; fields carry their own descriptions.
+        return _structural({k: v for k, v in target.items() if k not in ("title", "description")} | result, definitions)
+    if "anyOf" in result:
+        options = [option for option in result.pop("anyOf") if option != {"type": "null"}]
+        if len(options) == 1:
+            return _structural(options[0] | result, definitions)
+        result["x-kubernetes-int-or-string"] = True
+    if "enum" in result:
+        result["enum"] = [value for value in result["enum"] if value is not None]
+        result["type"] = "string"
+    # Zero values are what absence means anyway; stored, they would only show up as drift in GitOps tools.
+    if not result.get("default"):
+        result.pop("default", None)
+    if not result.get("required"):
+        result.pop("required", None)
+    if "properties" in result:
+        result["properties"] = {name: _structural(each, definitions) for name, each in result["properties"].items()}
+    elif "additionalProperties" in result:
+        result["additionalProperties"] = _structural(result["additionalProperties"], definitions)
+    elif result.get("type") == "object":
+        result["x-kubernetes-preserve-unknown-fields"] = True
+    if "items" in result:
+        result["items"] = _structural(result["items"], definitions)
+    return result

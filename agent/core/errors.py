@@ -1,0 +1,44 @@
+"""Failures worded for an administrator: what, why, and what to do."""
+
+
+class RootportError(Exception):
+    """Its text is fit to print, or to put in a status, as it is."""
+
+
+class InputError(RootportError):
+    """Something that a user wrote is wrong. `source` is the file or object, `field` the path inside it."""
+
+    def __init__(self, reason: str, *, remedy: str, field: str = "", source: str = "") -> None:
+        super().__init__(": ".join(part for part in (source, field, f"{reason}; {remedy}") if part))
+        self.reason = reason
+        self.remedy = remedy
+        self.field = field
+        self.source = source
+
+    def within(self, source: str) -> "InputError":
+        """The same error, seen from the file or object that holds it."""
+        joined = ": ".join(part for part in (source, self.source) if part)
+        return InputError(self.reason, remedy=self.remedy, field=self.field, source=joined)
+
+
+class DeviceError(RootportError):
+    """A device could not be read or changed."""
+
+    def __init__(self, device: str, operation: str, reason: str, *, remedy: str) -> None:
+        super().__init__(f"{device}: cannot {operation}: {reason}; {remedy}")
+
+
+class Refusal(RootportError):
+    """A card cannot be given what its policies ask for. Raised while planning, so nothing has been changed."""
+
+    def __init__(
+        self, reason: str, *, remedy: str, policies: tuple[str, ...] = (), field: str = "", reboot: bool = False
+    ) -> None:
+        source = f"policy {', '.join(policies)}" if policies else ""
+        super().__init__(": ".join(part for part in (source, field, f"{reason}; {remedy}") if part))
+        self.reason = reason
+        self.remedy = remedy
+        self.field = field
+        self.source = source
+        self.policies = policies
+        self.reboot = reboot

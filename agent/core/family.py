@@ -1,0 +1,158 @@
+"""What a device family supplies: a control half and a node half."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec.structs import replace
+
+from agent.core.devices import Device, PciFunction, Pool
+from agent.core.meta import Json, Kind, Labels, Model
+from agent.core.settings import Inputs
+from agent.core.state import CardSpec, NodeSpec, Progress
+
+Card = TypeVar("Card")
+Spec = TypeVar("Spec", bound=CardSpec)
+Record = TypeVar("Record", bound=Model)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """One change to the host, as plain data. `str()` describes it in the imperative.
+
+    A step also names whatever the steps that it depends on disturb, so leaving out every step
+    that disturbs some device leaves a plan that still makes sense.
+    """
+
+    disturbs: frozenset[str] = frozenset()
+
+
+def summarize(steps: Sequence[Step]) -> list[str]:
+    """Steps that differ only in a part's number, like "VF 3", share a line."""
+    lines: dict[tuple[str, ...], list[int]] = {}
+    for step in steps:
+        part = re.fullmatch(r"(.*\b[A-Z]+) ([0-9]+)(.*)", str(step))
+        lines.setdefault((part[1], part[3]) if part else (str(step),), []).extend([int(part[2])] if part else [])
+    return [
+        f"{text[0]}{'s' * (len(parts) > 1)} {_runs(parts)}{text[1]}" if parts else text[0]
+        for text, parts in lines.items()
+    ]
+
+
+def _runs(numbers: Sequence[int]) -> str:
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan(Generic[Record]):
+    steps: tuple[Step, ...]
+    record: Record | None  # The originals to have on disk before the first step; None if there is nothing to undo.
+    pools: Mapping[str, int]  # How many devices each resource will have.
+
+    @property
+    def disturbs(self) -> frozenset[str]:
+        return frozenset().union(*(step.disturbs for step in self.steps))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Use:
+    """How to tell, from the host alone, that a device is in use."""
+
+    nodes: tuple[str, ...] = ()  # In use if a process has one of these open.
+    sign: str = ""  # In use, as this says.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    """What became of one policy on one node."""
+
+    cards: int = 0
+    devices: int = 0
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Compiled:
+    spec: NodeSpec
+    outcomes: Mapping[str, Outcome]
+    node_labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FamilyApi:
+    name: str
+    policy: Kind
+    state: Kind
+    cards_field: str  # The list of cards, in both the spec and the status of a node state.
+    columns: Mapping[str, str]  # For tables of the inventory: heading to field.
+    none_found: str
+    other_kinds: tuple[str, ...] = ()  # Kinds of the family's API group that mean nothing to one host.
+
+
+class ControlFamily(Protocol):
+    api: FamilyApi
+    node_labels: tuple[str, ...]  # The Node labels that this family owns.
+
+    @property
+    def inventory_type(self) -> type[Progress]:
+        """The part of a node state's status that `compile` reads. Only this is cached."""
+
+    def compile(self, inputs: Inputs, labels: Labels | None, inventory: Any, current: Any) -> Compiled:
+        """Pure. With no labels, node selectors are ignored. `current` is the spec so far."""
+
+
+class NodeFamily(Protocol[Card, Spec, Record]):
+    """`observe` and `apply` block, and run on the card's own thread. The other card methods are pure."""
+
+    api: FamilyApi
+    spec_type: type[Spec]
+    record_type: type[Record]
+
+    def claims(self, function: PciFunction) -> bool: ...
+
+    def observe(self, function: PciFunction) -> Card: ...
+
+    def describe(self, card: Card, spec: Spec | None) -> Json:
+        """The card's entry in the status."""
+
+    def recall(self, entry: Json) -> Card:
+        """The card as far as its status entry tells, for previews made away from the node."""
+
+    def signals(self, card: Card) -> frozenset[str | int]:
+        """The PCI addresses and interface indexes whose events concern this card."""
+
+    def plan(self, card: Card, spec: Spec | None, record: Record | None) -> Plan[Record]:
+        """With no spec, undo what the record names. Raises Refusal."""
+
+    def apply(self, step: Any) -> None: ...
+
+    def after_reboot(self, record: Record) -> Record | None:
+        """What is left to undo once the machine has restarted."""
+
+    def devices(self, card: Card, spec: Spec) -> list[Device]:
+        """The devices that exist now and that the spec puts in a pool."""
+
+    def uses(self, card: Card) -> Mapping[str, Use]: ...
+
+    def pool(self, resource: str, devices: Sequence[Device]) -> Pool: ...
+
+    def system(self, spec: Any) -> tuple[Json, list[str]]:
+        """Status fields that belong to no card, and warnings about them."""
+
+
+def compile_node(
+    family: ControlFamily, inputs: Inputs, labels: Labels | None, inventory: Any, current: Any, *, paused: bool = False
+) -> Compiled:
+    """A family's spec for one node, with the settings that all families share."""
+    compiled = family.compile(inputs, labels, inventory, current)
+    spec = replace(
+        compiled.spec,
+        computed=True,
+        paused=paused or inputs.paused,
+        disable_drain=inputs.config.disable_drain,
+        use_cdi=inputs.config.use_cdi,
+    )
+    return Compiled(spec=spec, outcomes=compiled.outcomes, node_labels=compiled.node_labels)

@@ -1,0 +1,56 @@
+"""Small asyncio helpers that both loops use."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def wait_for(event: asyncio.Event, seconds: float | None) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()
+
+
+def backoff(failures: int, first: float, longest: float) -> float:
+    return min(longest, first * 2.0 ** min(failures - 1, 30))
+
+
+def in_thread(work: Callable[[], T]) -> "asyncio.Future[T]":
+    """Unlike `asyncio.to_thread`, work that hangs uses up no shared worker, and does not hold up exit."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
+@asynccontextmanager
+async def background(*coroutines: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Runs them beside the body and cancels them after it. If one fails, so does the body."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(coroutine) for coroutine in coroutines]
+            yield
+            for task in tasks:
+                task.cancel()
+    except BaseExceptionGroup as errors:
+        first: BaseException = errors
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+        raise first from first.__cause__
+
+
+async def forever() -> None:
+    await asyncio.get_running_loop().create_future()

@@ -1,0 +1,134 @@
+"""Policy files: the same manifests that a cluster takes."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent.core.errors import InputError
+from agent.core.family import FamilyApi
+from agent.core.meta import Kind
+from agent.core.settings import SETTINGS_KINDS, Input, is_paused
+from agent.files.tree import Node, problem, read_file
+from agent.files.typed import located, mapping, suggest, typed
+
+SUFFIXES = (".yaml", ".yml", ".json")
+_METADATA = (
+    *("name", "namespace", "labels", "annotations", "uid", "resourceVersion", "generation", "generateName"),
+    *("creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink"),
+    *("finalizers", "ownerReferences", "managedFields"),
+)
+
+
+@dataclass(slots=True)
+class Loaded:
+    inputs: list[Input] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+def manifest_files(directory: Path) -> list[Path]:
+    """Hidden files are editors' and ConfigMap mounts' own."""
+    try:
+        paths = sorted(directory.iterdir())
+    except OSError as error:
+        raise InputError(f"cannot list it: {error.strerror}", remedy="check the path", source=str(directory)) from error
+    return [p for p in paths if p.suffix.lower() in SUFFIXES and not p.name.startswith(".") and not _is_special(p)]
+
+
+def _is_special(path: Path) -> bool:
+    return path.exists() and not path.is_file()
+
+
+def refuse_duplicates(inputs: Iterable[Input]) -> None:
+    seen: dict[tuple[str, str], Input] = {}
+    for each in inputs:
+        first = seen.setdefault((each.kind.name, each.name), each)
+        if first is not each:
+            reason = f"{each.kind.name} {each.name} is also defined in {first.source}"
+            raise InputError(reason, remedy="rename or remove one", field="metadata.name", source=each.source)
+
+
+class Manifests:
+    def __init__(self, families: Sequence[FamilyApi]) -> None:
+        self.kinds: dict[str, Kind] = {kind.name: kind for kind in (*SETTINGS_KINDS, *(f.policy for f in families))}
+        self._unused = {name for family in families for name in (family.state.name, *family.other_kinds)}
+
+    def load(self, paths: Iterable[Path]) -> Loaded:
+        """All of the files and directories, or an InputError."""
+        loaded = Loaded()
+        for path in paths:
+            files = manifest_files(path) if path.is_dir() else [path]
+            if not files:
+                raise InputError("it holds no manifests", remedy=f"add {', '.join(SUFFIXES)} files", source=str(path))
+            for file in files:
+                self._file(file, loaded)
+        refuse_duplicates(loaded.inputs)
+        return loaded
+
+    def _file(self, path: Path, loaded: Loaded) -> None:
+        source = "standard input" if str(path) == "-" else str(path)
+        try:
+            for document in read_file(path):
+                for node in _items(document):
+                    self._object(node, source, loaded)
+        except InputError as error:
+            raise error.within(source) from error
+
+    def _object(self, node: Node, source: str, loaded: Loaded) -> None:
+        kind = self._kind(node)
+        if isinstance(kind, str):
+            loaded.notices.append(f"{source}: line {node.line}: skipped a {kind}, which configures no device")
+            return
+        top = mapping(node, "", ("apiVersion", "kind", "metadata", "spec", "status"))
+        nothing = Node({}, node.line)
+        metadata = mapping(top.get("metadata", nothing), "metadata", _METADATA)
+        name = _text(metadata, "name", "metadata.", node.line)
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name):
+            remedy = "use lower-case letters, digits, - and ."
+            raise problem(metadata["name"].line, f"{name[:60]!r} is not an object name", remedy, "metadata.name")
+        if ignored := kind.ignores(name):
+            loaded.notices.append(f"{source}: line {node.line}: {ignored}")
+            return
+        try:
+            annotations = typed(metadata.get("annotations", nothing), dict[str, str], "metadata.annotations")
+            spec = kind.check(typed(top.get("spec", nothing), kind.spec, "spec"))
+        except InputError as error:
+            where = f"{located(error, node).source}: {kind.name} {name}"
+            raise InputError(error.reason, remedy=error.remedy, field=error.field, source=where) from error
+        loaded.inputs.append(Input(kind=kind, name=name, spec=spec, paused=is_paused(annotations), source=source))
+
+    def _kind(self, node: Node) -> Kind | str:
+        """Our kind, or the name of one to skip. A near miss is never skipped: that would remove its policy."""
+        top = mapping(node, "")
+        name, version = _text(top, "kind", "", node.line), _text(top, "apiVersion", "", node.line)
+        if kind := self.kinds.get(name):
+            if version != kind.api_version:
+                reason = f"{version[:60]!r} has no {name}"
+                raise problem(top["apiVersion"].line, reason, f"write {kind.api_version}", "apiVersion")
+            return kind
+        ours = any(version.startswith(kind.group) for kind in self.kinds.values())
+        if ours and name not in self._unused:
+            remedy = suggest(name, [*self.kinds, *self._unused])
+            raise problem(top["kind"].line, f"{name[:60]!r} is not a known kind", remedy, "kind")
+        return name[:60]
+
+
+def _text(entries: dict[str, Node], key: str, parent: str, line: int) -> str:
+    if key not in entries:
+        near = next((other for other in entries if other.lower() == key.lower()), None)
+        raise problem(line, "this is required", f"write {near} as {key}" if near else "add it", parent + key)
+    return typed(entries[key], str, parent + key)
+
+
+def _items(document: Node) -> Iterator[Node]:
+    if isinstance(document.value, list):
+        yield from document.value
+        return
+    top = mapping(document, "")
+    if "kind" in top and typed(top["kind"], str, "kind").endswith("List"):
+        items = mapping(document, "", ("apiVersion", "kind", "metadata", "items")).get("items", Node([], 0))
+        if not isinstance(items.value, list):
+            raise problem(items.line, "expected a list", "start each object with -", "items")
+        yield from items.value
+    else:
+        yield document

@@ -1,0 +1,1 @@
+"""Questions about a whole cluster, answered from the API alone. Writes nothing."""

@@ -1,0 +1,151 @@
+"""Why a node is as it is, and why a pod has or lacks its devices."""
+
+from collections.abc import Iterator
+
+from agent.core.errors import InputError
+from agent.core.meta import Condition, Model, Object, some
+from agent.core.state import Allocation, Holder
+from agent.fleet import problems
+from agent.fleet.view import NodeState, View
+from agent.kube.client import PODS, Client, url
+
+_NODES_SHOWN = 10
+
+
+class _Resources(Model, frozen=True, kw_only=True):
+    limits: dict[str, str] = {}
+
+
+class _Container(Model, frozen=True, kw_only=True):
+    resources: _Resources = _Resources()
+
+
+class _Spec(Model, frozen=True, kw_only=True):
+    node_name: str = ""
+    containers: tuple[_Container, ...] = ()
+    init_containers: tuple[_Container, ...] = ()
+
+
+class _Status(Model, frozen=True, kw_only=True):
+    phase: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class _Pod(Object, frozen=True, kw_only=True):
+    spec: _Spec
+    status: _Status = _Status()
+
+
+def holder_of(allocation: Allocation) -> Holder:
+    return Holder(
+        namespace=allocation.namespace,
+        name=allocation.name,
+        uid=allocation.uid,
+        resource=allocation.resource,
+        devices=(allocation.device,),
+    )
+
+
+def node(view: View, name: str) -> Iterator[str]:
+    states = [state for state in view.states if state.node == name]
+    if name not in view.nodes and not states:
+        raise InputError(f"there is no node {name}", remedy="see `rootport status` for their names")
+    if not states:
+        managed = view.inputs.manages(view.nodes[name].metadata.labels)
+        yield f"node {name} has no node state" if managed else f"node {name} is outside configDaemonNodeSelector"
+    for state in states:
+        yield f"node {name} ({state.api.name}): {state.status.sync_status or 'no report'}"
+        yield from _cards(state)
+        yield from _section("Pools", [f"{p.resource}: {p.healthy} of {p.devices} healthy" for p in state.status.pools])
+        yield from _section("Holders", [f"{a.device} ({a.resource}): {holder_of(a)}" for a in state.status.allocations])
+        yield from _section("Pending steps", [f"{c.card}: {step}" for c in state.status.changes for step in c.steps])
+        yield from _section("Problems", problems.of_node(view, state))
+        yield from _section("Recent changes", [f"{h.time} {h.card}: {h.message}" for h in state.status.history])
+    yield from _section("Problems in the cluster", problems.of_cluster(view))
+
+
+def _cards(state: NodeState) -> Iterator[str]:
+    policies = {card["pciAddress"]: card.get("policies", ()) for card in state.spec.get(state.api.cards_field, ())}
+    lines = [
+        f"{_card(state, entry['pciAddress'])}: "
+        + (f"policies {', '.join(names)}" if (names := policies.get(entry["pciAddress"])) else "no policy")
+        for entry in state.inventory
+    ]
+    yield from _section("Cards", lines or ["none found"])
+
+
+def _card(state: NodeState, address: str) -> str:
+    name = next((entry.get("name") for entry in state.inventory if entry["pciAddress"] == address), None)
+    return f"{name} ({address})" if name else address
+
+
+async def pod(client: Client, view: View, reference: str, hint: str | None) -> list[str]:
+    found = await _find(client, reference, hint)
+    metadata, status = found.metadata, found.status
+    where = f" on node {found.spec.node_name}" if found.spec.node_name else ", not scheduled"
+    lines = [f"pod {metadata.namespace}/{metadata.name}: {status.phase}{where}"]
+    unscheduled = (c.message for c in status.conditions if (c.type, c.status) == ("PodScheduled", "False"))
+    lines += _section("Kubernetes says", list(filter(None, (status.message, *unscheduled))))
+    containers = (*found.spec.init_containers, *found.spec.containers)
+    resources = sorted({name for container in containers for name in container.resources.limits if "/" in name})
+    if not resources:
+        return [*lines, "It requests no devices."]
+
+    cards: set[str] = set()
+    local = [state for state in view.states if state.node == found.spec.node_name]
+    for resource in resources:
+        held = [
+            (s, a) for s in local for a in s.status.allocations if a.resource == resource and _is(found, holder_of(a))
+        ]
+        cards.update(allocation.card for _, allocation in held)
+        has = [f"has {a.device} on {_card(s, a.card)}, by policy {a.policy}: {a.problem or 'healthy'}" for s, a in held]
+        lines += _section(resource, has or _supply(view, resource, local or view.states))
+    for state in local:
+        blocking = [c for c in state.status.changes if any(_is(found, holder) for holder in c.holders)]
+        lines += _section("In the way of", [f"{_card(state, c.card)}: {c.message}" for c in blocking])
+        history = [h for h in state.status.history if h.card in cards or not cards]
+        lines += _section("Recent changes", [f"{h.time} {h.card}: {h.message}" for h in history])
+    return lines if cards else [*lines, *_section("Problems in the cluster", problems.of_cluster(view))]
+
+
+def _is(found: _Pod, holder: Holder) -> bool:
+    named = (holder.namespace, holder.name) == (found.metadata.namespace, found.metadata.name)
+    return holder.uid == found.metadata.uid if holder.uid else named
+
+
+def _supply(view: View, resource: str, states: list[NodeState]) -> list[str]:
+    name = resource.rpartition("/")[2]
+    policies = [v for v in view.verdicts if v.item.spec.get("resourceName") == name]
+    lines = [
+        f"policy {v.item.metadata.name}: {c.reason} {c.message}".strip()
+        for v in policies
+        for c in v.item.status.conditions
+    ]
+    nodes = []
+    for state in states:
+        for pool in (pool for pool in state.status.pools if pool.resource == resource):
+            held = [a for a in state.status.allocations if a.resource == resource]
+            by = f" by {', '.join(some(list(dict.fromkeys(str(holder_of(a)) for a in held)), 3))}" if held else ""
+            trouble = "".join(f"; {problem}" for problem in problems.of_node(view, state)[:2])
+            nodes.append(f"node {state.node}: {pool.healthy} of {pool.devices} healthy, {len(held)} held{by}{trouble}")
+    if not nodes:
+        served = sorted({pool.resource for state in states for pool in state.status.pools})
+        nodes = [f"no node serves it; rootport serves {', '.join(some(served, 10)) or 'nothing'}"]
+    return [*lines, *some(nodes, _NODES_SHOWN)]
+
+
+async def _find(client: Client, reference: str, hint: str | None) -> _Pod:
+    namespace, _, name = reference.rpartition("/")
+    pods = await client.items(url(PODS, namespace or None), _Pod, {"fieldSelector": f"metadata.name={name}"})
+    pods = [each for each in pods if each.metadata.namespace == hint] or pods
+    if not pods:
+        raise InputError(f"there is no pod {reference}", remedy="check its name with kubectl get pods -A")
+    if len(pods) > 1:
+        namespaces = ", ".join(each.metadata.namespace for each in pods)
+        raise InputError(f"there is a pod {name} in each of {namespaces}", remedy=f"write pod/NAMESPACE/{name}")
+    return pods[0]
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return [f"{title}:", *(f"  {line}" for line in lines)] if lines else []

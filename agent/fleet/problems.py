@@ -1,0 +1,49 @@
+"""What is wrong, and what to do about it."""
+
+from agent.core.settings import PAUSED
+from agent.core.state import Change
+from agent.fleet.view import NodeState, View
+
+
+def of_cluster(view: View) -> list[str]:
+    problems = []
+    if not view.leader:
+        problems.append(f"no controller is leading in namespace {view.namespace}; start `rootport controller`")
+    if view.inputs.paused:
+        problems.append(f"all changes are paused; remove the {PAUSED} annotation from SriovOperatorConfig default")
+    for verdict in view.verdicts:
+        name = f"{verdict.kind.name} {verdict.item.metadata.name}"
+        if verdict.error:
+            problems.append(f"{name} is invalid: {verdict.error}")
+        else:
+            idle = (c for c in verdict.item.status.conditions if c.reason in ("Ignored", "NoMatch", "Overridden"))
+            problems += [f"{name} has no effect: {each.message}" for each in idle]
+    return problems
+
+
+def of_node(view: View, state: NodeState) -> list[str]:
+    status = state.status
+    if state.node not in view.nodes or not view.inputs.manages(view.nodes[state.node].metadata.labels):
+        return ["it is gone or outside configDaemonNodeSelector, so policies no longer reach it"]
+    if not status.conditions:
+        return ["its agent has never reported; check that `rootport agent` runs there, with this namespace"]
+    problems = [f"{change.card}: {_message(view, state, change)}" for change in status.changes]
+    problems += [entry["error"] for entry in state.inventory if "error" in entry]
+    problems += [f"{pool.resource}: {problem}" for pool in status.pools for problem in pool.problems]
+    return list(dict.fromkeys([*problems, *status.warnings]))
+
+
+def _message(view: View, state: NodeState, change: Change) -> str:
+    message = change.message.removeprefix(f"{change.card}: ")
+    if change.phase == "Paused":
+        return f"{message}; remove the {PAUSED} annotation to go on"
+    if change.failed and change.card in state.grants:
+        return f"{message}. The rollout is halted until this works, or the policy is changed"
+    if change.phase == "Requested" and change.card not in state.grants:
+        busy = [other for other in view.states if any(grant.stage != "Blocked" for grant in other.grants.values())]
+        if failed := [other.node for other in busy if any(each.failed for each in other.status.changes)]:
+            return f"{message}; the rollout is halted by the failure on {', '.join(failed)}"
+        if busy:
+            ahead = ", ".join(other.node for other in busy[:3])
+            return f"{message}, after {ahead}; maxUnavailable sets how many go at once"
+    return message

@@ -1,0 +1,1 @@
+"""Primitives of a Linux machine. Knows no family."""

@@ -1,0 +1,102 @@
+"""The seam: everything above reaches a machine through these few primitives."""
+
+import errno
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from agent.core.errors import InputError
+
+# A PCI address or an interface index; None when events were lost and anything may have changed.
+Signal = str | int | None
+_MAX_ATTRIBUTE = 1 << 16
+
+
+class Host:
+    """Reads a tree of /sys, /proc and /dev. Subclasses add the primitives that change a machine.
+
+    Paths are absolute, as the machine sees them. Failures are OSErrors, with the kernel's errno.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root = str(root).rstrip("/")
+
+    def locate(self, path: str) -> str:
+        """Where other programs on this machine find that path."""
+        return self._root + path
+
+    def read(self, path: str) -> str:
+        descriptor = os.open(self.locate(path), os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            return os.read(descriptor, _MAX_ATTRIBUTE).decode(errors="replace").strip()
+        finally:
+            os.close(descriptor)
+
+    def read_optional(self, path: str) -> str | None:
+        """None if absent. Unreadable is not absent, and still raises."""
+        try:
+            return self.read(path)
+        except FileNotFoundError:
+            return None
+
+    def entries(self, path: str) -> list[str] | None:
+        try:
+            return sorted(os.listdir(self.locate(path)))
+        except FileNotFoundError:
+            return None
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self.locate(path))
+
+    def link(self, path: str) -> str | None:
+        """The last part of a link's target."""
+        parent, _, name = path.rpartition("/")
+        try:
+            return os.readlink(f"{self.locate(parent)}/{name}").rstrip("/").rpartition("/")[2]
+        except FileNotFoundError:
+            return None
+
+    def boot_id(self) -> str:
+        return self.read("/proc/sys/kernel/random/boot_id")
+
+    def write(self, path: str, value: str) -> None:
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS), path)
+
+    def netlink(self, protocol: int, request: bytes) -> list[bytes]:
+        """The replies to one request, each a whole message. A bare tree has none."""
+        return []
+
+    def run(self, argv: Sequence[str]) -> None:
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS), argv[0])
+
+    async def events(self, notify: Callable[[Signal], None]) -> None:
+        """Reports changes until cancelled. The first signal is None, once nothing more can be missed."""
+        notify(None)
+
+
+class Snapshot(Host):
+    """A captured tree. Its links are followed inside it, so nothing of the live machine is read."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root.resolve())
+        if not os.path.isdir(self.locate("/sys/bus/pci/devices")):
+            remedy = "name the directory that holds the captured sys/"
+            raise InputError("it has no sys/bus/pci/devices", remedy=remedy, source=str(root))
+
+    def locate(self, path: str) -> str:
+        resolved: list[str] = []
+        remaining = path.split("/")[::-1]
+        links = 0
+        while remaining:
+            part = remaining.pop()
+            if part == "..":
+                resolved = resolved[:-1]
+            elif os.path.islink(here := "/".join([self._root, *resolved, part])) and part not in ("", "."):
+                if (links := links + 1) > 40:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+                target = os.readlink(here)
+                resolved = [] if target.startswith("/") else resolved
+                remaining += target.split("/")[::-1]
+            elif part not in ("", "."):
+                resolved.append(part)
+        return "/".join([self._root, *resolved])

@@ -1,0 +1,80 @@
+"""The agent's own files: atomic writes, directory watches and the host lock."""
+
+import asyncio
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from asyncinotify import Inotify, Mask
+
+from agent.core.errors import RootportError
+
+ENTRIES = Mask.CREATE | Mask.DELETE | Mask.MOVED_TO | Mask.MOVED_FROM
+CONTENTS = ENTRIES | Mask.CLOSE_WRITE
+_LOST = Mask.DELETE_SELF | Mask.MOVE_SELF | Mask.IGNORED | Mask.UNMOUNT
+_RETRY_SECONDS = 0.25
+
+
+def write_atomically(path: Path, data: bytes, *, mode: int = 0o644, durable: bool = False) -> None:
+    """Readers see the old contents or the new. With `durable`, so does a machine that loses power."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.tmp")
+    temporary.unlink(missing_ok=True)
+    with temporary.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fchmod(file.fileno(), mode)
+        if durable:
+            os.fsync(file.fileno())
+    temporary.replace(path)
+    if durable:
+        descriptor = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+async def watch(directory: Path, mask: Mask, notify: Callable[[str], None]) -> None:
+    """Reports the names that change until cancelled, and "" whenever any may have. The directory may come and go."""
+    try:
+        inotify = Inotify()
+    except OSError as error:
+        raise RootportError(
+            f"cannot watch {directory}: {error.strerror}; raise fs.inotify.max_user_instances"
+        ) from error
+    with inotify:
+        while True:
+            try:
+                handle = inotify.add_watch(directory, mask | Mask.DELETE_SELF | Mask.MOVE_SELF)
+            except OSError:
+                await asyncio.sleep(_RETRY_SECONDS if directory.parent.exists() else 8 * _RETRY_SECONDS)
+                continue
+            notify("")
+            async for event in inotify:
+                notify(str(event.name or ""))
+                if event.mask & _LOST and event.watch is handle:
+                    break
+            with suppress(OSError):  # The kernel has already dropped the watch of a deleted directory.
+                inotify.rm_watch(handle)
+
+
+@contextmanager
+def host_lock(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("a+")
+    except OSError as error:
+        raise RootportError(f"cannot lock {path}: {error.strerror}; run as root, or try --simulate") from error
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            owner = path.read_text().strip()
+            raise RootportError(f"another rootport (process {owner}) manages this host; stop it first") from None
+        file.truncate(0)
+        file.write(str(os.getpid()))
+        file.flush()
+        yield

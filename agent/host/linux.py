@@ -1,0 +1,118 @@
+"""The machine that this process runs on."""
+
+import asyncio
+import errno
+import os
+import socket
+import struct
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyudev
+from pyroute2.netlink import NLM_F_MULTI, NLMSG_DONE, NLMSG_ERROR, rtnl
+from pyroute2.netlink.rtnl.ifaddrmsg import ifaddrmsg
+from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
+
+from agent.core.errors import RootportError
+from agent.core.pci import ADDRESS
+from agent.host.base import Host, Signal
+
+_HEADER = struct.Struct("=IHHII")
+_SOL_NETLINK, _NETLINK_GET_STRICT_CHK = 270, 12
+_COMMAND_SECONDS = 60
+
+
+class Linux(Host):
+    def __init__(self) -> None:
+        super().__init__(Path("/"))
+
+    def write(self, path: str, value: str) -> None:
+        descriptor = os.open(path, os.O_WRONLY)
+        try:
+            os.write(descriptor, f"{value}\n".encode())
+        finally:
+            os.close(descriptor)
+
+    def netlink(self, protocol: int, request: bytes) -> list[bytes]:
+        replies: list[bytes] = []
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as channel:
+            # Lets the kernel filter dumps, which matters on a router. Before Linux 4.20, callers' own filters do it.
+            with suppress(OSError):
+                channel.setsockopt(_SOL_NETLINK, _NETLINK_GET_STRICT_CHK, 1)
+            channel.send(request)
+            while True:
+                for kind, flags, message in _receive(channel):
+                    if kind in (NLMSG_ERROR, NLMSG_DONE):
+                        if code := -struct.unpack_from("=i", message, _HEADER.size)[0]:
+                            raise OSError(code, os.strerror(code))
+                        return replies
+                    replies.append(message)
+                    if not flags & NLM_F_MULTI:
+                        return replies
+
+    def run(self, argv: Sequence[str]) -> None:
+        try:
+            done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMMAND_SECONDS)
+        except subprocess.TimeoutExpired as error:
+            raise OSError(errno.ETIMEDOUT, f"{argv[0]} did not end within {_COMMAND_SECONDS} s") from error
+        except FileNotFoundError as error:
+            raise OSError(errno.ENOENT, f"{argv[0]} is not installed") from error
+        if done.returncode:
+            raise OSError(errno.EIO, done.stderr.decode(errors="replace").strip() or f"{argv[0]} failed")
+
+    async def events(self, notify: Callable[[Signal], None]) -> None:
+        try:
+            # The udev source is silent in a container; the kernel's is not.
+            monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source="kernel")
+        except ImportError as error:
+            raise RootportError("cannot listen for uevents: libudev.so.1 is missing; install libudev") from error
+        monitor.filter_by("pci")
+        monitor.filter_by("net")
+        monitor.start()
+        loop = asyncio.get_running_loop()
+        with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE) as links:
+            links.bind((0, rtnl.RTMGRP_LINK | rtnl.RTMGRP_IPV4_IFADDR | rtnl.RTMGRP_IPV6_IFADDR))
+            loop.add_reader(monitor.fileno(), _forward, _uevents, monitor, notify)
+            loop.add_reader(links, _forward, _link_events, links, notify)
+            try:
+                notify(None)
+                await loop.create_future()
+            finally:
+                loop.remove_reader(monitor.fileno())
+                loop.remove_reader(links)
+
+
+def _receive(channel: socket.socket) -> Iterator[tuple[int, int, bytes]]:
+    # A PF with many VFs outgrows any fixed buffer, so ask for the size first.
+    size = channel.recv_into(bytearray(1), 1, socket.MSG_PEEK | socket.MSG_TRUNC)
+    data = channel.recv(max(size, 1 << 15))
+    offset = 0
+    while offset + _HEADER.size <= len(data):
+        length, kind, flags, _, _ = _HEADER.unpack_from(data, offset)
+        yield kind, flags, data[offset : offset + length]
+        offset += max((length + 3) & ~3, _HEADER.size)
+
+
+def _forward(read: Callable[[Any], Iterator[Signal]], source: object, notify: Callable[[Signal], None]) -> None:
+    try:
+        for signal in read(source):
+            notify(signal)
+    except BlockingIOError:
+        pass
+    except OSError:  # ENOBUFS: a burst overflowed the socket.
+        notify(None)
+
+
+def _uevents(monitor: Any) -> Iterator[Signal]:
+    while (device := monitor.poll(timeout=0)) is not None:
+        yield from [part for part in device.device_path.split("/") if ADDRESS.fullmatch(part)][-1:]
+
+
+def _link_events(links: socket.socket) -> Iterator[Signal]:
+    for kind, _, data in _receive(links):
+        message = (ifinfmsg if kind in (rtnl.RTM_NEWLINK, rtnl.RTM_DELLINK) else ifaddrmsg)(data)
+        message.decode()
+        yield message["index"]

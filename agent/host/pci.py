@@ -1,0 +1,104 @@
+"""The PCI bus in sysfs, for all families."""
+
+import logging
+import re
+
+from agent.core.devices import PciFunction
+from agent.core.pci import ADDRESS
+from agent.host.base import Host
+
+log = logging.getLogger(__name__)
+BUS = "/sys/bus/pci"
+DEVICES = f"{BUS}/devices"
+VFIO = "vfio-pci"
+USERSPACE_DRIVERS = (VFIO, "igb_uio", "uio_pci_generic")
+_BRIDGE_CLASS = "0x0604"
+
+
+def addresses(host: Host) -> list[str]:
+    return [name for name in host.entries(DEVICES) or () if ADDRESS.fullmatch(name)]
+
+
+def parent(host: Host, address: str) -> str | None:
+    """A VF's PF."""
+    return host.link(f"{DEVICES}/{address}/physfn")
+
+
+def identify(host: Host, address: str) -> PciFunction | None:
+    """None if it is gone. An id that cannot be read is left empty, and its family reports the card as unreadable."""
+    if not host.exists(f"{DEVICES}/{address}"):
+        return None
+    vendor, device, pci_class = (_id(host, address, name) for name in ("vendor", "device", "class"))
+    return PciFunction(address=address, vendor=vendor, device=device, pci_class=pci_class)
+
+
+def _id(host: Host, address: str, name: str) -> str:
+    try:
+        return read_id(host, address, name)
+    except OSError as error:
+        log.warning("%s: cannot read its %s: %s", address, name, error.strerror)
+        return ""
+
+
+def read_id(host: Host, address: str, name: str) -> str:
+    return host.read(f"{DEVICES}/{address}/{name}").removeprefix("0x")
+
+
+def driver(host: Host, address: str) -> str:
+    return host.link(f"{DEVICES}/{address}/driver") or ""
+
+
+def override(host: Host, address: str) -> str:
+    name = host.read_optional(f"{DEVICES}/{address}/driver_override") or ""
+    return "" if name == "(null)" else name
+
+
+def numa_node(host: Host, address: str) -> int | None:
+    text = host.read_optional(f"{DEVICES}/{address}/numa_node") or ""
+    return int(text) if text.isdecimal() else None
+
+
+def iommu_group(host: Host, address: str) -> str | None:
+    return host.link(f"{DEVICES}/{address}/iommu_group")
+
+
+def group_mates(host: Host, address: str) -> tuple[str, ...]:
+    """The other functions that whoever opens this one's IOMMU group would get too."""
+    members = host.entries(f"{DEVICES}/{address}/iommu_group/devices") or ()
+    others = (member for member in members if member != address)
+    return tuple(m for m in others if not (host.read_optional(f"{DEVICES}/{m}/class") or "").startswith(_BRIDGE_CLASS))
+
+
+def vfio_group_node(host: Host, address: str, group: str) -> str:
+    no_iommu = host.read_optional(f"{DEVICES}/{address}/iommu_group/name") == "vfio-noiommu"
+    return f"/dev/vfio/noiommu-{group}" if no_iommu else f"/dev/vfio/{group}"
+
+
+def userspace_nodes(host: Host, address: str) -> tuple[str, ...]:
+    """Nodes other than its group's through which a process can drive the function."""
+    return (
+        *(f"/dev/vfio/devices/{name}" for name in host.entries(f"{DEVICES}/{address}/vfio-dev") or ()),
+        *(f"/dev/{name}" for name in host.entries(f"{DEVICES}/{address}/uio") or ()),
+    )
+
+
+def virtual_functions(host: Host, address: str) -> dict[int, str]:
+    links = (re.fullmatch(r"virtfn([0-9]+)", name) for name in host.entries(f"{DEVICES}/{address}") or ())
+    found = {int(link[1]): host.link(f"{DEVICES}/{address}/{link[0]}") for link in links if link}
+    return {index: vf for index, vf in sorted(found.items()) if vf}
+
+
+def bind(host: Host, address: str, wanted: str | None) -> None:
+    """Bind the named driver or, with None, the kernel's own choice. Safe to repeat after a crash at any point.
+
+    The override stays set while a named driver is bound, so that no other driver can take the function back.
+    """
+    if override(host, address) != (wanted or ""):
+        host.write(f"{DEVICES}/{address}/driver_override", wanted or "")
+    current = driver(host, address)
+    if current and (current == wanted if wanted else current not in USERSPACE_DRIVERS):
+        return
+    if current:
+        host.write(f"{BUS}/drivers/{current}/unbind", address)
+    # Unlike drivers_probe, a driver's own file reports why it would not take the function.
+    host.write(f"{BUS}/drivers/{wanted}/bind" if wanted else f"{BUS}/drivers_probe", address)

@@ -1,0 +1,1 @@
+"""A small asyncio client for the Kubernetes API."""

@@ -1,0 +1,193 @@
+"""Requests to the API server, as raw JSON."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+
+from agent.core.errors import RootportError
+from agent.core.meta import Json, Resource
+from agent.core.tasks import in_thread
+from agent.kube.credentials import Access, Credentials
+
+T = TypeVar("T")
+NODES = Resource(api_version="v1", name="Node", plural="nodes", namespaced=False)
+PODS = Resource(api_version="v1", name="Pod", plural="pods")
+MERGE_PATCH = "application/merge-patch+json"
+_REQUEST_SECONDS = 30
+_CREDENTIALS_SECONDS = 300
+_PAGE = 250
+
+
+class ApiError(RootportError):
+    """`status` is the HTTP one, or 0 if there was no answer and the request may or may not have been carried out."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Cause(msgspec.Struct):
+    message: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: list[_Cause] = []
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+    details: _Details | None = None
+
+
+class _PageMetadata(msgspec.Struct, rename={"next": "continue", "version": "resourceVersion"}):
+    version: str = ""
+    next: str = ""
+
+
+class _Page(msgspec.Struct):
+    metadata: _PageMetadata
+    items: list[msgspec.Raw] | None = None
+
+
+def url(resource: Resource, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
+    root = f"/apis/{resource.api_version}" if resource.group else f"/api/{resource.api_version}"
+    scope = ("namespaces", namespace) if resource.namespaced and namespace else ()
+    return "/".join([root, *(quote(part, safe="") for part in (*scope, resource.plural, name, subresource) if part)])
+
+
+def merge_patch(old: Mapping[str, Any], new: Mapping[str, Any]) -> Json:
+    """The JSON merge patch that turns one into the other; empty if they are equal."""
+    patch: Json = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if key not in old or old[key] != value:
+            nested = isinstance(value, dict) and isinstance(old.get(key), dict)
+            patch[key] = merge_patch(old[key], value) if nested else value
+    return patch
+
+
+class Client:
+    def __init__(self, access: Access, user_agent: str) -> None:
+        self.access = access
+        self._user_agent = user_agent
+        self._credentials: Credentials | None = None
+        self._loaded = 0.0
+        self._loading = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(headers={"User-Agent": self._user_agent})
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._session.close()
+
+    async def credentials(self, rejected: Credentials | None = None) -> Credentials:
+        async with self._loading:
+            old = self._credentials
+            if old is None or old is rejected or time.monotonic() - self._loaded > _CREDENTIALS_SECONDS:
+                new = await in_thread(self.access.load)
+                # Connections are pooled by TLS context, so keep the one we have if it is still right.
+                self._credentials = replace(new, tls=old.tls) if old and old.tls_identity == new.tls_identity else new
+                self._loaded = time.monotonic()
+            assert self._credentials
+            return self._credentials
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        seconds: float = _REQUEST_SECONDS,
+    ) -> bytes:
+        async with self._open(method, path, body, params, aiohttp.ClientTimeout(total=seconds)) as response:
+            return await response.read()
+
+    async def get(self, path: str, wanted: type[T]) -> T | None:
+        try:
+            return msgspec.json.decode(await self.request("GET", path), type=wanted)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def pages(self, path: str, params: Mapping[str, str]) -> AsyncIterator[tuple[list[msgspec.Raw], str]]:
+        """A consistent list, a page at a time, each with the list's version."""
+        token = ""
+        while True:
+            data = await self.request("GET", path, params={**params, "limit": str(_PAGE), "continue": token})
+            page = msgspec.json.decode(data, type=_Page)
+            yield page.items or [], page.metadata.version
+            if not (token := page.metadata.next):
+                return
+
+    async def items(self, path: str, wanted: type[T], params: Mapping[str, str] | None = None) -> list[T]:
+        return [
+            msgspec.json.decode(raw, type=wanted) async for page, _ in self.pages(path, params or {}) for raw in page
+        ]
+
+    async def lines(self, path: str, params: Mapping[str, str], silence: float) -> AsyncIterator[bytes]:
+        """A streamed response. The server's own time limit cannot end one whose connection has died."""
+        timeout = aiohttp.ClientTimeout(total=None, connect=_REQUEST_SECONDS, sock_read=silence)
+        async with self._open("GET", path, None, params, timeout) as response:
+            pending = b""
+            async for chunk in response.content.iter_any():  # aiohttp's own line reader has a length limit.
+                *complete, pending = (pending + chunk).split(b"\n")
+                for line in filter(None, complete):
+                    yield line
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, body: object, params: Mapping[str, str] | None, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        rejected = None
+        while True:
+            try:
+                credentials = await self.credentials(rejected)
+            except RootportError as error:
+                raise ApiError(0, str(error)) from error
+            headers = {"Content-Type": MERGE_PATCH if method == "PATCH" else "application/json"}
+            if credentials.authorization:
+                headers["Authorization"] = credentials.authorization
+            try:
+                async with self._session.request(
+                    method,
+                    credentials.server + path,
+                    params=params,
+                    data=None if body is None else msgspec.json.encode(body),
+                    headers=headers,
+                    ssl=credentials.tls,
+                    server_hostname=credentials.server_name,
+                    proxy=credentials.proxy,
+                    timeout=timeout,
+                ) as response:
+                    if response.status == 401 and rejected is None:
+                        rejected = credentials
+                        continue
+                    if response.status >= 300:
+                        raise _refusal(response.status, path, await response.read())
+                    yield response
+                    return
+            except (aiohttp.ClientError, TimeoutError) as error:
+                if isinstance(error, aiohttp.ClientSSLError):
+                    self._loaded = float("-inf")  # The CA or our certificate may have been replaced.
+                reason = str(error) or "it did not answer in time"
+                raise ApiError(0, f"cannot reach the API server at {credentials.server}: {reason}") from error
+
+
+def _refusal(code: int, path: str, body: bytes) -> ApiError:
+    status = Status(message=body[:200].decode(errors="replace").strip())
+    with suppress(msgspec.DecodeError):
+        status = msgspec.json.decode(body, type=Status)
+    if code == 404 and not (status.details and status.code):
+        return ApiError(code, f"the API server has no {path}; install the CRDs: rootport crds | kubectl apply -f -")
+    causes = (cause.message for cause in (status.details.causes if status.details else ()))
+    return ApiError(code, " ".join([status.message, *(cause for cause in causes if cause not in status.message)]))

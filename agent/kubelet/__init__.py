@@ -1,0 +1,1 @@
+"""Kubelet's side of the node: device plugins, who holds what, CDI."""

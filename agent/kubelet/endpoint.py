@@ -1,0 +1,109 @@
+"""Keeps one pool's socket bound and registered, through kubelet restarts."""
+
+import asyncio
+import hashlib
+import logging
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import grpc
+
+from agent.core.tasks import backoff, wait_for
+from agent.kubelet.channel import connect, identity
+from agent.kubelet.paths import KUBELET_SOCKET
+from agent.kubelet.service import OPTIONS, Offer, Service
+from agent.kubelet.stubs import deviceplugin_pb2 as pb
+from agent.kubelet.stubs.deviceplugin_pb2_grpc import RegistrationStub, add_DevicePluginServicer_to_server
+
+log = logging.getLogger(__name__)
+_REGISTER_SECONDS = 15  # Kubelet dials back, with a limit of 10 s, before it answers.
+_STREAM_SECONDS = 5
+_FAREWELL_SECONDS = 1
+_QUIET_FAILURES = 6
+
+
+def file_stem(resource: str) -> str:
+    """Short enough for a socket path, and different for every resource."""
+    readable = re.sub(r"[^A-Za-z0-9_-]", "_", resource.rpartition("/")[2])[:16]
+    return f"rootport-{readable}-{hashlib.sha256(resource.encode()).hexdigest()[:10]}"
+
+
+class Endpoint:
+    def __init__(self, directory: Path, offer: Offer, on_allocate: Callable[[str, Sequence[str]], None]) -> None:
+        self.wake = asyncio.Event()
+        self.service = Service(offer, on_allocate, self.wake.set)
+        self.problem = ""
+        self._resource = offer.pool.resource
+        self._socket = directory / f"{file_stem(self._resource)}.sock"
+        self._kubelet = directory / KUBELET_SOCKET
+        self._server: grpc.aio.Server | None = None
+        self._bound: object = None
+
+    async def run(self, on_problem: Callable[[], None]) -> None:
+        """Serves until the pool has no devices left."""
+        failures, registered_with, last_tried = 0, None, None
+        try:
+            while True:
+                self.wake.clear()
+                if not self.service.offer.pool.devices:
+                    # Kubelet zeroes the capacity only if it gets the empty list before the stream ends.
+                    await asyncio.sleep(_FAREWELL_SECONDS)
+                    if not self.service.offer.pool.devices:
+                        return
+                kubelet, problem, delay = identity(self._kubelet), "", None
+                if kubelet != last_tried:
+                    failures, last_tried = 0, kubelet
+                try:
+                    # A starting kubelet deletes every socket, including those bound a moment too early.
+                    if self._server is None or identity(self._socket) != self._bound:
+                        await self._bind()
+                        registered_with = None
+                    if kubelet and (kubelet != registered_with or not self.service.streams):
+                        await self._register()
+                        registered_with, failures = kubelet, 0
+                        continue
+                except (grpc.aio.AioRpcError, OSError, RuntimeError) as error:
+                    failures += 1
+                    delay = backoff(failures, 0.02, 5)
+                    reason = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
+                    if failures > _QUIET_FAILURES:
+                        problem = f"{self._resource} is not registered: {reason}; check kubelet and --kubelet-dir"
+                if problem != self.problem:
+                    if problem and not self.problem:
+                        log.warning("%s", problem)
+                    self.problem = problem
+                    on_problem()
+                await wait_for(self.wake, delay)
+        finally:
+            await self._stop()
+
+    async def _bind(self) -> None:
+        await self._stop()  # Stopping unlinks the path, whoever has it by then.
+        self._socket.parent.mkdir(parents=True, exist_ok=True)
+        server = grpc.aio.server()
+        add_DevicePluginServicer_to_server(self.service, server)  # type: ignore[no-untyped-call]
+        server.add_insecure_port(f"unix:{self._socket}")
+        self._server, self._bound = server, identity(self._socket) or "already deleted"
+        await server.start()
+
+    async def _stop(self) -> None:
+        server, self._server = self._server, None
+        if server:
+            await server.stop(None)
+            self.service.streams.clear()
+
+    async def _register(self) -> None:
+        request = pb.RegisterRequest(
+            version="v1beta1", endpoint=self._socket.name, resource_name=self._resource, options=OPTIONS
+        )
+        kubelet = identity(self._kubelet)
+        async with connect(self._kubelet) as channel:
+            await RegistrationStub(channel).Register(request, timeout=_REGISTER_SECONDS)  # type: ignore[no-untyped-call]
+        log.info("registered %s with kubelet", self._resource)
+        # Registering again before the stream opens would make kubelet drop the newer connection.
+        deadline = asyncio.get_running_loop().time() + _STREAM_SECONDS
+        while not self.service.streams and identity(self._kubelet) == kubelet:
+            self.wake.clear()
+            if not await wait_for(self.wake, deadline - asyncio.get_running_loop().time()):
+                return

@@ -1,0 +1,34 @@
+"""Where kubelet and the container runtime keep what we share with them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+KUBELET_SOCKET = "kubelet.sock"
+CHECKPOINT = "kubelet_internal_checkpoint"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Paths:
+    kubelet: Path = Path("/var/lib/kubelet")
+    run: Path = Path("/var/run")
+    pod_logs: Path = Path("/var/log/pods")
+
+    @property
+    def plugins(self) -> Path:
+        return self.kubelet / "device-plugins"
+
+    @property
+    def pods(self) -> Path:
+        return self.kubelet / "pods"
+
+    @property
+    def pod_resources(self) -> Path:
+        return self.kubelet / "pod-resources" / KUBELET_SOCKET
+
+    @property
+    def cdi(self) -> Path:
+        return self.run / "cdi"
+
+    @property
+    def device_info(self) -> Path:
+        return self.run / "k8s.cni.cncf.io/devinfo/dp"

@@ -1,0 +1,60 @@
+"""Files that others read about our devices: CDI specs for the runtime, device-info files for Multus."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from agent.core.devices import Device, Pool
+from agent.host.files import write_atomically
+from agent.kubelet.endpoint import file_stem
+from agent.kubelet.paths import Paths
+
+_CDI_VERSION = "0.5.0"  # The first with hostPath, and with names that start with a digit.
+
+
+def cdi_path(paths: Paths, resource: str) -> Path:
+    return paths.cdi / f"{file_stem(resource)}.json"
+
+
+def cdi_files(paths: Paths, pool: Pool) -> dict[Path, bytes]:
+    devices = [{"name": device.id, "containerEdits": _edits(device)} for device in pool.devices.values()]
+    spec = {"cdiVersion": _CDI_VERSION, "kind": pool.cdi_kind, "devices": devices}
+    return {cdi_path(paths, pool.resource): json.dumps(spec).encode()} if devices else {}
+
+
+def _edits(device: Device) -> dict[str, object]:
+    if not device.nodes:
+        # A container that was once given this name must still find it, and CDI forbids empty edits.
+        return {"env": ["ROOTPORT_CDI=1"]}
+    return {"deviceNodes": [{"path": n.path, "hostPath": n.host_path, "permissions": "rw"} for n in device.nodes]}
+
+
+def device_info_files(paths: Paths, pool: Pool) -> dict[Path, bytes]:
+    return {
+        paths.device_info / f"{pool.resource}-{device.id}-device.json".replace("/", "-"): json.dumps(info).encode()
+        for device in pool.devices.values()
+        if (info := device.network_info)
+    }
+
+
+def remove_other_cdi_files(paths: Paths, resources: Iterable[str]) -> None:
+    """A name that a leftover file defines too could not be resolved."""
+    for path in set(paths.cdi.glob("rootport-*.json")) - {cdi_path(paths, resource) for resource in resources}:
+        path.unlink(missing_ok=True)
+
+
+class FileSet:
+    """Keeps some files as wanted, touching only those that differ. They outlive the agent: running pods need them."""
+
+    def __init__(self, mode: int) -> None:
+        self._mode = mode
+        self._written: dict[Path, bytes] = {}
+
+    def keep(self, wanted: Mapping[Path, bytes]) -> None:
+        for path in self._written.keys() - wanted.keys():
+            path.unlink(missing_ok=True)
+            del self._written[path]
+        for path, data in wanted.items():
+            if self._written.get(path) != data:
+                write_atomically(path, data, mode=self._mode)
+                self._written[path] = data

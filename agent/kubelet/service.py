@@ -1,0 +1,128 @@
+"""The DevicePlugin service of one pool. Every call is answered from memory."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from agent.core.devices import Device, Pool
+from agent.kubelet.stubs import deviceplugin_pb2 as pb
+
+Context = grpc.aio.ServicerContext[Any, Any]
+OPTIONS = pb.DevicePluginOptions(get_preferred_allocation_available=True)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Offer:
+    """A pool as kubelet is to see it now. One object feeds both the list and Allocate, so they cannot disagree."""
+
+    pool: Pool
+    withdrawn: frozenset[str] = frozenset()
+    shielded: frozenset[str] = frozenset()  # Listed as healthy whatever their state, but never allocated.
+    use_cdi: bool = False
+
+    def refusal(self, device_id: str) -> str:
+        if device_id not in self.pool.devices:
+            return "it is not in this pool"
+        return "it is being reconfigured" if device_id in self.withdrawn else self.pool.devices[device_id].problem
+
+    def listing(self) -> pb.ListAndWatchResponse:
+        return pb.ListAndWatchResponse(
+            devices=[
+                pb.Device(
+                    ID=device.id,
+                    health="Unhealthy" if device.problem and device.id not in self.shielded else "Healthy",
+                    topology=None
+                    if device.numa_node is None
+                    else pb.TopologyInfo(nodes=[pb.NUMANode(ID=device.numa_node)]),
+                )
+                for device in self.pool.devices.values()
+                if device.id not in self.withdrawn or device.id in self.shielded
+            ]
+        )
+
+
+class Service:
+    def __init__(
+        self, offer: Offer, on_allocate: Callable[[str, Sequence[str]], None], on_streams: Callable[[], None]
+    ) -> None:
+        self.offer = offer
+        self.streams: set[asyncio.Event] = set()
+        self._listing = offer.listing()
+        self._on_allocate = on_allocate
+        self._on_streams = on_streams
+
+    def update(self, offer: Offer) -> None:
+        if offer == self.offer:
+            return
+        self.offer = offer
+        # Each message makes kubelet rewrite its checkpoint.
+        if (listing := offer.listing()) != self._listing:
+            self._listing = listing
+            self.resend()
+
+    def resend(self) -> None:
+        for stream in self.streams:
+            stream.set()
+
+    async def GetDevicePluginOptions(self, request: pb.Empty, context: Context) -> pb.DevicePluginOptions:
+        return OPTIONS
+
+    async def ListAndWatch(self, request: pb.Empty, context: Context) -> AsyncIterator[pb.ListAndWatchResponse]:
+        changed = asyncio.Event()
+
+        def ended(_: object) -> None:
+            self.streams.discard(changed)
+            self._on_streams()
+
+        # A generator's `finally` runs only when it is collected, if it is cancelled while sending.
+        context.add_done_callback(ended)  # type: ignore[arg-type]
+        self.streams.add(changed)
+        self._on_streams()
+        while True:
+            changed.clear()
+            yield self._listing
+            await changed.wait()
+
+    async def GetPreferredAllocation(
+        self, request: pb.PreferredAllocationRequest, context: Context
+    ) -> pb.PreferredAllocationResponse:
+        # An error here would fail the pod, and the answer is only advice; so IDs that we do not offer are passed over.
+        offer, response = self.offer, pb.PreferredAllocationResponse()
+        devices = offer.pool.devices
+        for wanted in request.container_requests:
+            free = [devices[each] for each in wanted.available_deviceIDs if not offer.refusal(each)]
+            required = [devices[each] for each in wanted.must_include_deviceIDs if each in devices]
+            chosen = offer.pool.prefer(free, required, wanted.allocation_size)
+            response.container_responses.add(deviceIDs=[device.id for device in chosen])
+        return response
+
+    async def Allocate(self, request: pb.AllocateRequest, context: Context) -> pb.AllocateResponse:
+        offer = self.offer
+        ids = [each for wanted in request.container_requests for each in wanted.devices_ids]
+        for each in ids:
+            if reason := offer.refusal(each):
+                await context.abort(
+                    grpc.StatusCode.FAILED_PRECONDITION, f"{offer.pool.resource}: cannot allocate {each}: {reason}"
+                )
+        # No await lies between the check and this note, so a withdrawal either refuses the call or sees its IDs.
+        self._on_allocate(offer.pool.resource, ids)
+        given = ([offer.pool.devices[each] for each in wanted.devices_ids] for wanted in request.container_requests)
+        return pb.AllocateResponse(container_responses=[_response(offer, devices) for devices in given])
+
+    async def PreStartContainer(
+        self, request: pb.PreStartContainerRequest, context: Context
+    ) -> pb.PreStartContainerResponse:
+        return pb.PreStartContainerResponse()
+
+
+def _response(offer: Offer, devices: Sequence[Device]) -> pb.ContainerAllocateResponse:
+    response = pb.ContainerAllocateResponse(envs=offer.pool.environment(devices))
+    if offer.use_cdi:
+        response.cdi_devices.extend(pb.CDIDevice(name=f"{offer.pool.cdi_kind}={d.id}") for d in devices if d.nodes)
+    else:
+        for node in dict.fromkeys(node for device in devices for node in device.nodes):
+            response.devices.add(container_path=node.path, host_path=node.host_path, permissions="rw")
+    return response

@@ -1,0 +1,72 @@
+"""What a change to one card would do to its devices and their holders. Pure; the executor and previews share it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from agent.core.family import NodeFamily, Plan
+from agent.core.state import CardSpec, Holder
+
+AnyFamily = NodeFamily[Any, Any, Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Assessment:
+    plan: Plan[Any]
+    disturbed: frozenset[str]  # Written to, or served on other terms afterwards.
+    retired: frozenset[str]  # Leaving their pool because their policy is gone.
+    gated: frozenset[str]  # Disturbed, and still meant to be advertised: withdrawing them takes a slot.
+    entering: Mapping[str, str]  # Untouched, but new to a pool: device ID to resource.
+    patience: str  # Why nobody may be evicted for this change, if so.
+
+    @property
+    def concerned(self) -> frozenset[str]:
+        return self.disturbed | self.entering.keys()
+
+    def in_the_way(self, holders: Iterable[Holder]) -> list[Holder]:
+        """A device may enter the very pool that its holder got it from, as after a lost state directory."""
+        result = []
+        for holder in holders:
+            devices = [
+                d
+                for d in holder.devices
+                if d in self.disturbed or self.entering.get(d, holder.resource) != holder.resource
+            ]
+            if devices:
+                result.append(replace(holder, devices=tuple(devices)))
+        return result
+
+
+def assess(
+    family: AnyFamily,
+    card: object,
+    applied: CardSpec | None,
+    wanted: CardSpec | None,
+    originals: object,
+    *,
+    drain: bool,
+) -> Assessment:
+    plan = family.plan(card, wanted, originals)
+    old = {device.id: device for device in family.devices(card, applied)} if applied else {}
+    new = {device.id: device for device in family.devices(card, wanted)} if wanted else {}
+    leaving = {i for i in old if i not in new or new[i].resource != old[i].resource}
+    disturbed = plan.disturbs | leaving | {i for i in old.keys() - leaving if new[i].terms != old[i].terms}
+    gone = set(applied.policies if applied else ()) - set(wanted.policies if wanted else ())
+    retired = frozenset(i for i in leaving if wanted is None or old[i].policy in gone)
+    patience = ""
+    if wanted is None or gone:
+        patience = "removing a policy evicts nobody"
+    elif wanted.disruption == "Wait":
+        patience = "a policy on this card has disruption: Wait"
+    elif not drain:
+        patience = "disableDrain is set"
+    return Assessment(
+        plan=plan,
+        disturbed=disturbed,
+        retired=retired,
+        gated=disturbed.intersection(old) - retired,
+        entering={i: new[i].resource for i in new.keys() - old.keys() - disturbed},
+        patience=patience,
+    )

@@ -1,0 +1,202 @@
+"""One card: what it is now, what is saved about it, and how to write to it safely.
+
+Nothing here decides whether a change may happen; that is the executor's job.
+"""
+
+import asyncio
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from agent.core.devices import Device, PciFunction
+from agent.core.errors import DeviceError
+from agent.core.family import Step
+from agent.core.meta import Json, plain
+from agent.core.state import CardSpec, Holder
+from agent.core.tasks import in_thread
+from agent.node.assess import AnyFamily
+from agent.node.journal import Journal
+from agent.node.occupancy import Occupancy
+from agent.node.saved import SavedCard, Store
+
+T = TypeVar("T")
+_ROUNDS = 3
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    coordinated: bool = False  # A controller gives out slots and evicts.
+    reboot_sentinel: Path | None = None
+    read_seconds: float = 10
+    write_seconds: float = 60
+    # CNI plugins unbind and rename VFs for a moment; repairing at once would race with them.
+    settle_seconds: float = 3
+    retry_seconds: float = 2
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    """What all cards of a node share."""
+
+    options: Options
+    store: Store
+    journal: Journal
+    occupancy: Occupancy
+    boot: str
+    publish: Callable[[], None]  # Devices or withdrawals changed. Takes effect before it returns.
+    report: Callable[[], None]  # Anything in status may have changed.
+
+
+def load_card(store: Store, family: AnyFamily, address: str) -> SavedCard[Any, Any]:
+    shape = SavedCard[family.spec_type, family.record_type]  # type: ignore[name-defined]
+    return store.load(f"{family.api.name}/{address}", shape) or SavedCard()
+
+
+def model_of(function: PciFunction) -> str:
+    return f"{function.vendor}:{function.device}"
+
+
+def unreadable_entry(function: PciFunction, seen: Json, error: str) -> Json:
+    """It keeps the name that it had: a card that dropped out of the inventory would drop out of its policies."""
+    return (
+        {"pciAddress": function.address, "vendor": function.vendor, "deviceID": function.device}
+        | seen
+        | {"error": error}
+    )
+
+
+class Card:
+    def __init__(self, family: AnyFamily, address: str, context: Context) -> None:
+        self.family = family
+        self.address = address
+        self.function: PciFunction | None = None  # Kept current by the bus scan.
+        self.saved = load_card(context.store, family, address)
+        self.now: Any = None  # The last good observation.
+        self.error = ""
+        self.overdue = ""
+        self.looked = False
+        self.signals: frozenset[str | int] = frozenset()
+        self.devices: list[Device] = []
+        self.withdrawn: frozenset[str] = frozenset()
+        self._context = context
+        self._entry = self.saved.seen
+        self._offered: set[str] = set()
+
+    def entry(self) -> Json | None:
+        """For the inventory. A card that went away stays listed while it has a policy, until the next boot."""
+        if self.function is None and not (self.saved.applied and self.saved.boot == self._context.boot):
+            return None
+        if problem := self.error or (self.now is None and self.overdue):
+            function = self.function or PciFunction(address=self.address, vendor="", device="", pci_class="")
+            return unreadable_entry(function, _summary(self._entry), problem)
+        if self.now is None:
+            return _summary(self._entry) or None
+        return self._entry | ({"originals": plain(self.saved.originals)} if self.saved.originals else {})
+
+    async def save(self, **changes: Any) -> None:
+        new = structs.replace(self.saved, **changes)
+        if new == self.saved:
+            return
+        if self.function and self.now is not None:
+            new = structs.replace(new, model=model_of(self.function), seen=_summary(self._entry))
+        if new.matters or self.saved.matters:
+            name = f"{self.family.api.name}/{self.address}"
+            await in_thread(lambda: self._context.store.save(name, new if new.matters else None))
+        self.saved = new
+        if "applied" in changes and self.now is not None:
+            self._entry = self.family.describe(self.now, new.applied)
+
+    async def observe(self) -> None:
+        function = self.function
+        try:
+            if function is None:
+                raise DeviceError(self.address, "use the card", "it is not there", remedy="check its slot and firmware")
+            self.now = await self._call(
+                lambda: self.family.observe(function), "reading it", self._context.options.read_seconds
+            )
+        except DeviceError as error:
+            self.error = str(error)
+            raise
+        else:
+            self.error = ""
+            self.signals = self.family.signals(self.now)
+            self._entry = self.family.describe(self.now, self.saved.applied)
+        finally:
+            self.looked = True
+            self._context.report()
+
+    def publish(self, withdrawn: Collection[str] | None = None) -> None:
+        """Serve the applied spec's devices as last seen, less those withdrawn."""
+        if self.saved.applied is None:
+            devices = []
+        elif self.error:
+            devices = [replace(device, problem=self.error) for device in self.devices]
+        else:
+            devices = self.family.devices(self.now, self.saved.applied)
+        withdrawn = self.withdrawn if withdrawn is None else frozenset(withdrawn)
+        if (devices, withdrawn) != (self.devices, self.withdrawn):
+            self.devices, self.withdrawn = devices, withdrawn
+            self._offered.update(self._allocatable())
+            self._context.publish()
+
+    def _allocatable(self) -> set[str]:
+        return {device.id for device in self.devices if not device.problem} - self.withdrawn
+
+    async def holders(self, devices: Collection[str]) -> list[Holder]:
+        # Kubelet's records outlast a reboot, but no pod gets a device back before we offer it.
+        no_pods = set(devices) - self._offered if self.saved.restoring else ()
+        return await self._context.occupancy.of(devices, self.family.uses(self.now), no_pods=no_pods)
+
+    async def converge(self, spec: CardSpec | None, *, partly: bool = False) -> tuple[Step, ...]:
+        """Record, write and verify, until the card is as the spec says. This is the only place that writes.
+
+        No step runs that disturbs a held or allocatable device. With `partly`, such steps are left, and returned.
+        """
+        for remaining in reversed(range(_ROUNDS + 1)):
+            plan = self.family.plan(self.now, spec, self.saved.originals)
+            holders = await self.holders(plan.disturbs)
+            spared = self._allocatable().union(*(holder.devices for holder in holders))
+            steps = [step for step in plan.steps if step.disturbs.isdisjoint(spared)]
+            if not partly and (blocked := next((s for s in plan.steps if not s.disturbs.isdisjoint(spared)), None)):
+                reason = f"{holders[0]} is using it" if holders else "the card changed while it was being configured"
+                raise DeviceError(self.address, str(blocked), reason, remedy="check what else manages this card")
+            if steps and not remaining:
+                reason = "the change does not take effect"
+                raise DeviceError(
+                    self.address, str(steps[0]), reason, remedy="check dmesg, and what else manages this card"
+                )
+            await self.save(originals=plan.record)
+            if not steps:
+                break
+            for step in steps:
+                await self._apply(step)
+            await self.observe()
+        return plan.steps
+
+    async def _apply(self, step: Step) -> None:
+        self._context.journal.add(self.address, "write", str(step))
+        await self._call(lambda: self.family.apply(step), f"the step to {step}", self._context.options.write_seconds)
+
+    async def _call(self, work: Callable[[], T], what: str, seconds: float) -> T:
+        """A call into a stuck driver cannot be cancelled. It is reported, and the card gets no more work meanwhile."""
+        result = in_thread(work)
+        try:
+            if not (await asyncio.wait([result], timeout=seconds))[0]:
+                self.overdue = (
+                    f"{self.address}: {what} has not ended after {seconds:g} s; check dmesg: the node may need a reboot"
+                )
+                self.looked = True
+                self._context.journal.add(self.address, "result", f"{what} is overdue")
+                self._context.report()
+            return await result
+        finally:
+            self.overdue = ""
+            result.cancel()
+
+
+def _summary(entry: Json) -> Json:
+    """An entry without its lists of parts."""
+    return {k: v for k, v in entry.items() if not (isinstance(v, list) and any(isinstance(part, dict) for part in v))}

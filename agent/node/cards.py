@@ -1,0 +1,134 @@
+"""All cards of one family, and that family's part of the node's status."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from agent.core.devices import PciFunction, Pool
+from agent.core.errors import RootportError
+from agent.core.meta import Json
+from agent.core.pci import ADDRESS
+from agent.core.state import CardSpec, Change, Grant, NodeSpec
+from agent.node.assess import AnyFamily
+from agent.node.card import Card, Context
+from agent.node.executor import Executor, Orders
+from agent.node.saved import SavedSettings
+
+
+class Cards:
+    def __init__(self, family: AnyFamily, context: Context, spawn: Callable[[Any], object]) -> None:
+        self.family = family
+        self.executors: dict[str, Executor] = {}
+        self.spec: NodeSpec | None = None  # None while there is no computed one.
+        self.generation = 0
+        self.heard = asyncio.Event()  # The source of specs has answered, or has failed to.
+        self.warnings: list[str] = []  # The source's.
+        self.settings = context.store.load(self._settings_name, SavedSettings) or SavedSettings()
+        self._context = context
+        self._spawn = spawn
+        self._wanted: dict[str, CardSpec] = {}
+        self._grants: Mapping[str, Grant] = {}
+
+    @property
+    def _settings_name(self) -> str:
+        return f"{self.family.api.name}/settings"
+
+    def start(self, functions: Iterable[PciFunction]) -> None:
+        for address in self._context.store.cards(self.family.api.name):
+            self._executor(address)
+        for function in functions:
+            self.found(function.address, function)
+
+    def found(self, address: str, function: PciFunction | None) -> None:
+        if function or address in self.executors:
+            executor = self._executor(address)
+            executor.card.function = function
+            executor.wake.set()
+
+    def order(self, spec: NodeSpec | None, generation: int = 0, grants: Mapping[str, Grant] | None = None) -> None:
+        """No spec, or one that is not marked as computed, leaves everything as it is."""
+        self.spec = spec if spec and spec.computed else None
+        self.generation, self._grants = generation, grants or {}
+        listed: Sequence[CardSpec] = getattr(self.spec, self.family.api.cards_field, ())
+        # An address becomes a file name.
+        self._wanted = {card.pci_address: card for card in listed if ADDRESS.fullmatch(card.pci_address)}
+        if self.spec:
+            self._keep_settings(self.spec)
+        for address in {*self._wanted, *self.executors}:
+            executor = self._executor(address)
+            if (orders := self._orders(address)) != executor.orders:
+                executor.orders = orders
+                executor.wake.set()
+        self.heard.set()
+        self._context.report()
+
+    def _keep_settings(self, spec: NodeSpec) -> None:
+        settings = SavedSettings(
+            paused=spec.paused, use_cdi=spec.use_cdi, used_cdi=spec.use_cdi or self.settings.used_cdi
+        )
+        if settings != self.settings:
+            self.settings = settings
+            with suppress(RootportError):  # Each card that needs the state directory reports the same.
+                self._context.store.save(self._settings_name, settings)
+            self._context.publish()
+
+    def _orders(self, address: str) -> Orders:
+        return Orders(
+            known=self.spec is not None,
+            spec=self._wanted.get(address),
+            generation=self.generation,
+            paused=self.settings.paused,
+            drain=not (self.spec and self.spec.disable_drain),
+            grant=self._grants.get(address),
+        )
+
+    def _executor(self, address: str) -> Executor:
+        if address not in self.executors:
+            executor = self.executors[address] = Executor(Card(self.family, address, self._context), self._context)
+            executor.orders = self._orders(address)
+            self._spawn(self._run(executor))
+        return self.executors[address]
+
+    async def _run(self, executor: Executor) -> None:
+        await executor.run()
+        del self.executors[executor.card.address]
+        self._context.publish()
+
+    def _sorted(self) -> list[Executor]:
+        return [self.executors[address] for address in sorted(self.executors)]
+
+    @property
+    def looked(self) -> bool:
+        """Every card has been looked at, so the inventory is whole."""
+        return all(executor.card.looked for executor in self.executors.values())
+
+    @property
+    def answered(self) -> bool:
+        return all(e.answered == e.orders or e.card.overdue for e in self.executors.values())
+
+    def inventory(self) -> list[Json]:
+        return [entry for executor in self._sorted() if (entry := executor.card.entry())]
+
+    def pools(self) -> dict[str, Pool]:
+        members: dict[str, list[Any]] = {}
+        for executor in self._sorted():
+            for device in executor.card.devices:
+                members.setdefault(device.resource, []).append(device)
+        return {resource: self.family.pool(resource, members[resource]) for resource in sorted(members)}
+
+    def withdrawn(self) -> frozenset[str]:
+        return frozenset().union(*(executor.card.withdrawn for executor in self.executors.values()))
+
+    def changes(self) -> list[Change]:
+        changes = []
+        for executor in self._sorted():
+            card, change = executor.card, executor.change
+            if card.overdue and (executor.orders.spec or card.saved.matters):
+                change = change or Change(card=card.address, phase="Failed", generation=self.generation)
+                change = replace(change, phase="Failed", message=card.overdue, failed=card.saved.changing is not None)
+            if change:
+                changes.append(change)
+        return changes

@@ -1,0 +1,70 @@
+"""Takes specs from this node's node states, and reports into their status."""
+
+import asyncio
+import logging
+
+from agent.core.errors import InputError
+from agent.core.meta import Json, Object, convert
+from agent.core.state import NodeStatus, read_grants
+from agent.core.tasks import background, backoff, forever, wait_for
+from agent.kube.cache import Cache
+from agent.kube.client import ApiError, Client, merge_patch
+from agent.node.agent import Agent
+from agent.node.cards import Cards
+
+log = logging.getLogger(__name__)
+_DEBOUNCE_SECONDS = 0.02
+
+
+class _State(Object, frozen=True, kw_only=True):
+    spec: Json = {}
+    status: Json = {}
+
+
+async def follow_cluster(agent: Agent, client: Client, namespace: str, node: str) -> None:
+    async with background(*(_follow(agent, cards, client, namespace, node) for cards in agent.families)):
+        await forever()
+
+
+async def _follow(agent: Agent, cards: Cards, client: Client, namespace: str, node: str) -> None:
+    kind = cards.family.api.state
+    cache = Cache(client, kind, _State, namespace=namespace, name=node)
+
+    def take_spec() -> None:
+        state, spec, cards.warnings = cache.items.get(node), None, []
+        try:
+            spec = kind.read(state.spec) if state else None
+        except InputError as error:
+            cards.warnings = [f"the spec cannot be read, so nothing is changed: {error}"]
+        generation, annotations = (state.metadata.generation, state.metadata.annotations) if state else (0, {})
+        cards.order(spec, generation, read_grants(annotations))
+
+    cache.listen(lambda old, new: take_spec())
+    async with background(cache.run()):
+        await cache.synced.wait()
+        take_spec()
+        if node not in cache.items:
+            log.info("%s %s/%s does not exist yet; the controller makes it", kind.name, namespace, node)
+        await agent.read_allocations()
+        changed, failures, first = agent.listen(), 0, True
+        while True:
+            await wait_for(changed, backoff(failures, 0.5, 30) if failures else None)
+            await asyncio.sleep(backoff(failures, 0.5, 30) if failures else _DEBOUNCE_SECONDS)
+            changed.clear()
+            # A first report made before the cards have answered would drop a change in progress, and its slot.
+            if (state := cache.items.get(node)) is None or not cards.looked or (first and not cards.answered):
+                continue
+            first = False
+            try:
+                earlier = convert(state.status, NodeStatus, "status")
+            except InputError:
+                earlier = NodeStatus()
+            patch = merge_patch(state.status, agent.status(cards, earlier))
+            try:
+                if patch:
+                    await cache.patch_status(state, patch)
+                failures = 0
+            except ApiError as error:
+                if error.status not in (404, 409):  # Those mean that a newer state is on its way to us.
+                    failures += 1
+                    log.warning("cannot report status: %s", error)

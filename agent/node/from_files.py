@@ -1,0 +1,133 @@
+"""Takes specs from policy files, for a host with no cluster."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from agent.core.errors import InputError, RootportError
+from agent.core.family import Compiled, ControlFamily, compile_node
+from agent.core.meta import Json, Labels, Model, plain
+from agent.core.settings import Input, Inputs
+from agent.core.tasks import background
+from agent.files.manifests import Manifests, manifest_files, refuse_duplicates
+from agent.host.files import CONTENTS, watch
+from agent.node.agent import Agent
+from agent.node.saved import Store
+
+log = logging.getLogger(__name__)
+_QUIET_SECONDS = 0.3  # Editors save by renaming the old file away first.
+
+
+def compile_host(control: ControlFamily, inputs: Inputs, labels: Labels | None, inventory: list[Json]) -> Compiled:
+    cards = msgspec.convert({control.api.cards_field: inventory}, control.inventory_type)
+    return compile_node(control, inputs, labels, cards, control.api.state.spec())
+
+
+class _SavedInput(Model, frozen=True, kw_only=True):
+    kind: str
+    name: str
+    spec: Json
+    paused: bool = False
+
+
+class Directory:
+    """A directory of manifests, in which a broken file keeps its last valid form, across restarts too."""
+
+    def __init__(self, path: Path, manifests: Manifests, store: Store) -> None:
+        self._path = path
+        self._manifests = manifests
+        self._store = store
+        self._saved = store.load("files", dict[str, list[_SavedInput]]) or {}
+        self.messages: list[str] = []
+
+    def read(self) -> Inputs | None:
+        """None if what is wanted cannot be told."""
+        self.messages = []
+        try:
+            files = self._read_files()
+            refuse_duplicates(each for inputs in files.values() for each in inputs)
+            saved = {
+                name: [_SavedInput(kind=i.kind.name, name=i.name, spec=plain(i.spec), paused=i.paused) for i in inputs]
+                for name, inputs in files.items()
+            }
+            if saved != self._saved:
+                self._store.save("files", saved)
+                self._saved = saved
+        except RootportError as error:
+            self.messages.append(f"{error}. Nothing is changed until then")
+            return None
+        return Inputs.of(each for inputs in files.values() for each in inputs)
+
+    def _read_files(self) -> dict[str, list[Input]]:
+        files: dict[str, list[Input]] = {}
+        unknown = False
+        for path in manifest_files(self._path):
+            try:
+                loaded = self._manifests.load([path])
+                files[path.name] = loaded.inputs
+                self.messages += loaded.notices
+            except InputError as error:
+                if path.name in self._saved:
+                    files[path.name] = self._recall(path.name)
+                    self.messages.append(f"{error}. Its last valid form stays in force")
+                else:
+                    unknown = True
+                    self.messages.append(f"{error}. The file is left out until then")
+        if unknown:  # It may be a file that has just gone, under a new name.
+            present = {(each.kind.name, each.name) for inputs in files.values() for each in inputs}
+            for name in self._saved.keys() - files.keys():
+                files[name] = [each for each in self._recall(name) if (each.kind.name, each.name) not in present]
+        return files
+
+    def _recall(self, name: str) -> list[Input]:
+        kinds, source = self._manifests.kinds, str(self._path / name)
+        return [
+            Input(kind=kinds[s.kind], name=s.name, spec=kinds[s.kind].read(s.spec), paused=s.paused, source=source)
+            for s in self._saved[name]
+        ]
+
+
+async def follow_directory(agent: Agent, controls: Sequence[ControlFamily], path: Path, labels: Labels | None) -> None:
+    directory = Directory(path, Manifests([control.api for control in controls]), agent.store)
+    changed, edited = agent.listen(), asyncio.Event()
+    inputs = directory.read()
+    said: list[str] = []
+
+    async def reread() -> None:
+        nonlocal inputs
+        while True:
+            await edited.wait()
+            while edited.is_set():
+                edited.clear()
+                await asyncio.sleep(_QUIET_SECONDS)
+            inputs = directory.read()
+            changed.set()
+
+    async with background(watch(path, CONTENTS, lambda name: edited.set()), reread()):
+        while True:
+            await changed.wait()
+            changed.clear()
+            messages = [*directory.messages, *agent.store.warnings()]
+            for cards, control in zip(agent.families, controls, strict=True):
+                if not cards.looked:
+                    continue
+                compiled = inputs and compile_host(control, inputs, labels, cards.inventory())
+                spec = compiled.spec if compiled else None
+                if spec != cards.spec or not cards.heard.is_set():
+                    cards.order(spec, cards.generation + 1)
+                messages += notices(compiled) if compiled else []
+            for message in messages:
+                if message not in said:
+                    log.warning("%s", message)
+            said = messages
+
+
+def notices(compiled: Compiled) -> list[str]:
+    return [
+        f"policy {name}: {note}"
+        for name, outcome in compiled.outcomes.items()
+        for note in (outcome.notes if outcome.cards else ["it selects no card on this host"])
+    ]

@@ -1,0 +1,46 @@
+"""Who is using a card's devices: pods by kubelet's records, anything else by evidence on the host."""
+
+from collections.abc import Callable, Collection, Mapping
+
+from msgspec.structs import replace
+
+from agent.core.family import Use
+from agent.core.state import Holder
+from agent.core.tasks import in_thread
+from agent.host.base import Host
+from agent.host.processes import openers
+from agent.kubelet.holders import Holders
+
+
+class Occupancy:
+    def __init__(self, host: Host, holders: Holders, nudge: Callable[[], None] = lambda: None) -> None:
+        self._host = host
+        self._holders = holders
+        self._nudge = nudge
+
+    async def of(
+        self, devices: Collection[str], uses: Mapping[str, Use], *, no_pods: Collection[str] = ()
+    ) -> list[Holder]:
+        """`no_pods` are devices that kubelet's records may name, but that no pod can be using."""
+        if not devices:
+            return []
+        holdings = await self._holders.read()
+        asked = set(devices).difference(no_pods)
+        if asked & holdings.unconfirmed:
+            self._nudge()
+        trimmed = (replace(h, devices=tuple(d for d in h.devices if d in asked)) for h in holdings.holders)
+        found = [holder for holder in trimmed if holder.devices]
+        if holdings.doubt and asked:
+            found.append(Holder(other=holdings.doubt, devices=tuple(sorted(asked))))
+
+        # What a pod has open is that pod's; it shows here once the pod is gone.
+        rest = sorted(set(devices).difference(*(holder.devices for holder in found)).intersection(uses))
+        # A process in a container knows a node by its usual path, and one on the host by where it really is.
+        paths = {
+            path: device for device in rest for node in uses[device].nodes for path in (node, self._host.locate(node))
+        }
+        opened = await in_thread(lambda: openers(paths)) if paths else {}
+        users = {device: uses[device].sign for device in rest} | {paths[path]: who for path, who in opened.items()}
+        for who in dict.fromkeys(filter(None, users.values())):
+            found.append(Holder(other=who, devices=tuple(device for device in rest if users[device] == who)))
+        return found

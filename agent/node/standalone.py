@@ -1,0 +1,65 @@
+"""`plan` and `apply` on one host, with no cluster and no daemon."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from agent.core.family import ControlFamily
+from agent.core.meta import Labels
+from agent.core.settings import Inputs
+from agent.core.state import Change, NodeSpec
+from agent.host.base import Host
+from agent.kubelet.holders import Holders
+from agent.kubelet.paths import Paths
+from agent.node.agent import Agent
+from agent.node.assess import AnyFamily
+from agent.node.from_files import compile_host, notices
+from agent.node.occupancy import Occupancy
+from agent.node.saved import Store
+from agent.node.survey import Preview, preview, survey
+
+
+@dataclass(slots=True)
+class HostPlan:
+    specs: list[NodeSpec] = field(default_factory=list)
+    previews: list[Preview] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+async def plan_host(
+    host: Host,
+    halves: Sequence[tuple[ControlFamily, AnyFamily]],
+    inputs: Inputs,
+    labels: Labels | None,
+    state_dir: Path,
+    paths: Paths,
+) -> HostPlan:
+    result, occupancy = HostPlan(), Occupancy(host, Holders(paths))
+    seen = survey(host, [family for _, family in halves], Store(state_dir, read_only=True))
+    for (control, family), sightings in zip(halves, seen, strict=True):
+        compiled = compile_host(control, inputs, labels, [sighting.entry for sighting in sightings])
+        result.specs.append(compiled.spec)
+        result.notices += notices(compiled)
+        for each in preview(family, sightings, compiled.spec):
+            if found := each.assessment:
+                each.holders = found.in_the_way(await occupancy.of(found.concerned, family.uses(each.sighting.card)))
+            result.previews.append(each)
+    return result
+
+
+async def apply_host(agent: Agent, specs: Sequence[NodeSpec], wait_seconds: float) -> list[Change]:
+    """What could not be done. The same executor as the daemon's does the work, so the same rules hold."""
+
+    def changes() -> list[Change]:
+        return [change for cards in agent.families for change in cards.changes()]
+
+    def at_rest(*unfinished: str) -> bool:
+        return all(cards.answered for cards in agent.families) and not any(c.phase in unfinished for c in changes())
+
+    async with agent.running():
+        for cards, spec in zip(agent.families, specs, strict=True):
+            cards.order(spec, 1)
+        await agent.until(lambda: at_rest("Applying"))
+        await agent.until(lambda: at_rest("Applying", "Waiting"), wait_seconds)
+        await agent.until(lambda: at_rest("Applying"))
+        return changes()

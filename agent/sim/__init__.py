@@ -1,0 +1,1 @@
+"""A simulated machine: a real sysfs tree, with writes and netlink modelled."""

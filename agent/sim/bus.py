@@ -1,0 +1,206 @@
+"""The simulated PCI bus: functions, VFs, drivers, IOMMU groups and vfio. It refuses what Linux refuses."""
+
+import errno
+import os
+from collections.abc import Callable
+
+import msgspec
+
+from agent.core.meta import Model
+from agent.core.pci import ADDRESS
+from agent.host import pci
+from agent.host.pci import BUS, DEVICES, VFIO
+from agent.sim.tree import Tree, refuse
+
+_FIRST_VF_OFFSET = 16
+_GROUPS = "/sys/kernel/iommu_groups"
+_MISC_MODULES = {"vhost_net": {"vhost-net": "/dev/vhost-net", "tun": "/dev/net/tun"}}
+
+
+class Function(Model, frozen=True, kw_only=True):
+    """A function as it comes from the factory."""
+
+    address: str
+    vendor: str
+    device: str
+    pci_class: str
+    driver: str
+    numa_node: int = 0
+    total_vfs: int = 0
+    vf_device: str = ""
+    vf_driver: str = ""
+    isolates_vfs: bool = True  # False for a slot with no ACS, where VFs share their PF's IOMMU group.
+
+    def vf_address(self, index: int) -> str:
+        domain, bus, slot = self.address.split(":")
+        device, function = slot.split(".")
+        number = (int(bus, 16) << 8 | int(device, 16) << 3) + _FIRST_VF_OFFSET + int(function) * self.total_vfs + index
+        return f"{domain}:{number >> 8:02x}:{number >> 3 & 31:02x}.{number & 7}"
+
+
+class Bus:
+    def __init__(self, tree: Tree, on_driver: Callable[[str, bool], None]) -> None:
+        self._tree = tree
+        self._on_driver = on_driver  # Tells the families that a kernel driver took, or left, a function.
+
+    def function(self, address: str) -> Function:
+        text = self._tree.read_optional(f"/sim/functions/{address}") if ADDRESS.fullmatch(address) else None
+        if text is None:
+            raise refuse(errno.ENODEV)
+        return msgspec.json.decode(text, type=Function)
+
+    def plug(self, function: Function, *, pf: str | None = None, probe: bool = True) -> None:
+        tree, address = self._tree, function.address
+        path = f"/sys/devices/pci{(pf or address)[:-5]}/{address}"
+        tree.put("/sim/functions", **{address: msgspec.json.encode(function).decode()})
+        tree.put(path, vendor=f"0x{function.vendor}", device=f"0x{function.device}", numa_node=function.numa_node)
+        tree.put(path, driver_override="(null)", **{"class": f"0x{function.pci_class}"})
+        tree.put(path, modalias=f"pci:v0000{function.vendor.upper()}d0000{function.device.upper()}")
+        if function.total_vfs:
+            tree.put(path, sriov_totalvfs=function.total_vfs, sriov_numvfs=0, sriov_drivers_autoprobe=1)
+        if pf:
+            tree.symlink(f"{path}/physfn", f"{DEVICES}/{pf}")
+        if tree.exists(_GROUPS):
+            shared = pci.iommu_group(tree, pf) if pf and not self.function(pf).isolates_vfs else None
+            group = f"{_GROUPS}/{shared or tree.next_number('iommu_group')}"
+            tree.symlink(f"{group}/devices/{address}", path)
+            tree.symlink(f"{path}/iommu_group", group)
+        tree.symlink(f"{DEVICES}/{address}", path)
+        self._add_driver(function.driver)
+        if probe:
+            self._attach(address, function.driver)
+        tree.emit(address)
+
+    def unplug(self, address: str) -> None:
+        tree = self._tree
+        self.function(address)
+        self._remove_vfs(address)
+        self._detach(address)
+        if group := pci.iommu_group(tree, address):
+            tree.remove(f"{_GROUPS}/{group}/devices/{address}")
+            if not tree.entries(f"{_GROUPS}/{group}/devices"):
+                tree.remove(f"{_GROUPS}/{group}")
+        path = os.path.realpath(tree.locate(f"{DEVICES}/{address}"))
+        tree.remove(f"{DEVICES}/{address}")
+        tree.remove(path.removeprefix(tree.locate("")))
+        tree.remove(f"/sim/functions/{address}")
+        tree.emit(address)
+
+    def write(self, path: str, value: str) -> None:
+        if not self._tree.exists(path):
+            raise refuse(errno.ENOENT)
+        match path.removeprefix(f"{BUS}/").split("/"):
+            case ["devices", address, "sriov_numvfs"]:
+                self._set_vf_count(address, value)
+            case ["devices", address, "driver_override"]:
+                self._tree.put(f"{DEVICES}/{address}", driver_override=value or "(null)")
+            case ["devices", address, "sriov_drivers_autoprobe"] if value in ("0", "1"):
+                self._tree.put(f"{DEVICES}/{address}", sriov_drivers_autoprobe=value)
+            case ["drivers", name, "bind"]:
+                self._bind(value, name)
+            case ["drivers", name, "unbind"]:
+                if pci.driver(self._tree, self.function(value).address) != name:
+                    raise refuse(errno.ENODEV)
+                self._remove_vfs(value)
+                self._detach(value)
+            case ["drivers_probe"]:
+                self._probe(value)
+            case _:
+                raise refuse(errno.EACCES)
+
+    def load_module(self, name: str) -> None:
+        name = name.replace("-", "_")
+        if name == "vfio_pci":
+            self._add_driver(VFIO)
+            self._tree.device_node("/dev/vfio/vfio")
+        elif name in _MISC_MODULES:
+            for misc, node in _MISC_MODULES[name].items():
+                self._tree.put(f"/sys/class/misc/{misc}")
+                self._tree.device_node(node)
+        elif not name.startswith("pci:"):
+            raise OSError(errno.EIO, f"modprobe: FATAL: Module {name} not found")
+
+    def _add_driver(self, name: str) -> None:
+        if name and not self._tree.exists(f"{BUS}/drivers/{name}"):
+            self._tree.put(f"{BUS}/drivers/{name}", bind="", unbind="")
+
+    def _set_vf_count(self, address: str, value: str) -> None:
+        tree, pf, path = self._tree, self.function(address), f"{DEVICES}/{address}"
+        if not value.isdecimal():
+            raise refuse(errno.EINVAL)
+        count, current = int(value), int(tree.read(f"{path}/sriov_numvfs"))
+        if count > pf.total_vfs:
+            raise refuse(errno.ERANGE)
+        if count == current:
+            return
+        if not pci.driver(tree, address):
+            raise refuse(errno.ENOENT)
+        if count and current:
+            raise refuse(errno.EBUSY)
+        self._remove_vfs(address)
+        for index in range(count):
+            vf = Function(
+                address=pf.vf_address(index),
+                vendor=pf.vendor,
+                device=pf.vf_device,
+                pci_class=pf.pci_class,
+                driver=pf.vf_driver,
+                numa_node=pf.numa_node,
+            )
+            self.plug(vf, pf=address, probe=tree.read(f"{path}/sriov_drivers_autoprobe") == "1")
+            tree.symlink(f"{path}/virtfn{index}", f"{DEVICES}/{vf.address}")
+        tree.put(path, sriov_numvfs=count)
+        tree.emit(address)
+
+    def _remove_vfs(self, address: str) -> None:
+        for index, vf in pci.virtual_functions(self._tree, address).items():
+            self._tree.remove(f"{DEVICES}/{address}/virtfn{index}")
+            self.unplug(vf)
+        if self.function(address).total_vfs:
+            self._tree.put(f"{DEVICES}/{address}", sriov_numvfs=0)
+
+    def _match(self, address: str) -> str:
+        return pci.override(self._tree, self.function(address).address) or self.function(address).driver
+
+    def _may_probe(self, address: str) -> bool:
+        pf = pci.parent(self._tree, address)
+        automatic = pf is None or self._tree.read(f"{DEVICES}/{pf}/sriov_drivers_autoprobe") == "1"
+        return automatic or bool(pci.override(self._tree, address))
+
+    def _bind(self, address: str, name: str) -> None:
+        if self._match(address) != name:
+            raise refuse(errno.ENODEV)
+        if pci.driver(self._tree, address):
+            raise refuse(errno.EBUSY)
+        if not self._may_probe(address):
+            raise refuse(errno.ENODEV)
+        if name == VFIO and not pci.iommu_group(self._tree, address):
+            raise refuse(errno.EINVAL)
+        self._attach(address, name)
+
+    def _probe(self, address: str) -> None:
+        name = self._match(address)
+        if self._tree.exists(f"{BUS}/drivers/{name}/bind"):
+            try:
+                self._bind(address, name)
+            except OSError:
+                return  # drivers_probe never says why nothing was bound.
+
+    def _attach(self, address: str, name: str) -> None:
+        if not name:
+            return
+        self._tree.symlink(f"{DEVICES}/{address}/driver", f"{BUS}/drivers/{name}")
+        if name == VFIO:
+            self._tree.device_node(f"/dev/vfio/{pci.iommu_group(self._tree, address)}")
+        else:
+            self._on_driver(address, True)
+        self._tree.emit(address)
+
+    def _detach(self, address: str) -> None:
+        name = pci.driver(self._tree, address)
+        if name == VFIO:
+            self._tree.remove(f"/dev/vfio/{pci.iommu_group(self._tree, address)}")
+        elif name:
+            self._on_driver(address, False)
+        self._tree.remove(f"{DEVICES}/{address}/driver")
+        self._tree.emit(address)

@@ -1,0 +1,145 @@
+"""A simulated machine, as a Host and as something to tamper with."""
+
+import errno
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import msgspec
+from asyncinotify import Mask
+
+from agent.core.errors import InputError
+from agent.core.meta import Json
+from agent.host import pci
+from agent.host.base import Signal
+from agent.host.files import watch
+from agent.sim.bus import Bus, Function
+from agent.sim.faults import WRITES, before_write
+from agent.sim.tree import EVENTS, Tree, refuse
+
+
+class Hardware(Protocol):
+    """A family's cards, under one key of a host description."""
+
+    card_type: ClassVar[type]
+
+    def __init__(self, machine: "Machine") -> None: ...
+
+    @staticmethod
+    def check(card: Any, field: str) -> Any:
+        """The card's description normalised, or an InputError."""
+
+    @staticmethod
+    def function(card: Any) -> Function: ...
+
+    @staticmethod
+    def names(card: Any) -> tuple[str, ...]:
+        """Names that no other card may have."""
+
+    def power_on(self, card: Any) -> None:
+        """What the machine's own start-up does to the card."""
+
+    def driver_changed(self, address: str, *, bound: bool) -> None: ...
+
+    def set_carrier(self, name: str, *, present: bool) -> bool:
+        """False for a link that is not this family's."""
+
+    def netlink(self, protocol: int, request: bytes) -> list[bytes] | None:
+        """None for a request that is not this family's."""
+
+
+class Machine(Tree):
+    def __init__(self, root: Path, description: Json, hardware: Mapping[str, type[Hardware]]) -> None:
+        super().__init__(root.resolve())
+        self.bus = Bus(self, self._driver_changed)
+        self.hardware = {name: make(self) for name, make in hardware.items()}
+        self._iommu = description.get("iommu", True)
+        self._cards = {
+            model.function(card).address: (model, card)
+            for name, model in self.hardware.items()
+            for card in msgspec.convert(description.get(name, ()), list[model.card_type])  # type: ignore[name-defined]
+        }
+        self.put("/sim/events")
+        with self.locked():
+            # Written last, so that a machine whose building was interrupted is built again.
+            built_from = self.read_optional("/sim/description")
+            if built_from is None:
+                self.reboot()
+                self.put("/sim", description=msgspec.json.encode(description).decode())
+            elif msgspec.json.decode(built_from) != description:
+                remedy = f"remove {root.parent}, or use another --state-dir"
+                raise InputError("the simulated host was built from a different description", remedy=remedy)
+
+    def card(self, address: str) -> Any:
+        """A card's description, if the address is one's."""
+        return self._cards[address][1] if address in self._cards else None
+
+    def write(self, path: str, value: str) -> None:
+        before_write(self, f"write {path} {value}")
+        with self.locked():
+            self.bus.write(path, value)
+
+    def netlink(self, protocol: int, request: bytes) -> list[bytes]:
+        for model in self.hardware.values():
+            if (replies := model.netlink(protocol, request)) is not None:
+                return replies
+        raise refuse(errno.EOPNOTSUPP)
+
+    def run(self, argv: Sequence[str]) -> None:
+        before_write(self, f"run {' '.join(argv)}")
+        if argv[0] != "modprobe":
+            raise OSError(errno.ENOENT, f"{argv[0]} is not installed")
+        with self.locked():
+            self.bus.load_module(argv[-1])
+
+    async def events(self, notify: Callable[[Signal], None]) -> None:
+        with open(self.locate(EVENTS)) as log:
+            log.seek(0, 2)
+
+            def forward(name: str) -> None:
+                signals = log.read().split()
+                for signal in signals if name else ["*"]:
+                    notify(None if signal == "*" else int(signal) if signal.isdigit() else signal)
+
+            await watch(Path(self.locate(EVENTS)).parent, Mask.CLOSE_WRITE, forward)
+
+    def writes(self) -> list[str]:
+        """Every write that was ever tried, failed ones too."""
+        return Path(self.locate(WRITES)).read_text().splitlines()
+
+    def unplug(self, address: str) -> None:
+        with self.locked():
+            self.bus.unplug(address)
+
+    def plug(self, address: str) -> None:
+        if address not in self._cards or self.exists(f"{pci.DEVICES}/{address}"):
+            raise refuse(errno.EEXIST if address in self._cards else errno.ENODEV)
+        model, card = self._cards[address]
+        with self.locked():
+            self.bus.plug(model.function(card))
+            model.power_on(card)
+
+    def set_carrier(self, name: str, *, present: bool) -> None:
+        with self.locked():
+            if not any(model.set_carrier(name, present=present) for model in self.hardware.values()):
+                raise refuse(errno.ENODEV)
+
+    def reboot(self) -> None:
+        """Back to the description. IOMMU groups are numbered anew, as they may be on real machines."""
+        with self.locked():
+            for path in ("/sim/trash", "/sys", "/dev", "/sim/functions", "/sim/volatile"):
+                self.remove(path)
+            Path(self.locate(WRITES)).touch()
+            self.put("/proc/sys/kernel/random", boot_id=uuid.uuid4())
+            self.put(pci.BUS, drivers_probe="")
+            self.put(pci.DEVICES)
+            if self._iommu:
+                self.put("/sys/kernel/iommu_groups")
+            for address in self._cards:
+                self.plug(address)
+            self.emit("*")
+
+    def _driver_changed(self, address: str, bound: bool) -> None:
+        if owner := self._cards.get(pci.parent(self, address) or address):
+            owner[0].driver_changed(address, bound=bound)

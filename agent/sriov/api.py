@@ -1,0 +1,270 @@
+"""The SR-IOV kinds. Field names are sriov-network-operator's; ours are only added."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from agent.core.errors import InputError
+from agent.core.family import FamilyApi
+from agent.core.meta import READY_COLUMNS, Column, Json, Kind, Model
+from agent.core.pci import pci_address, pci_id
+from agent.core.settings import UPSTREAM_API, RdmaMode
+from agent.core.state import STATE_COLUMNS, CardSpec, NodeSpec, NodeStatus, PolicySpec
+
+DEFAULT_PREFIX = "openshift.io"
+Mtu = Annotated[int, Meta(ge=1, le=65535)]
+
+
+class NicSelector(Model, frozen=True, kw_only=True):
+    vendor: Annotated[str, Meta(description="The PF's vendor id, like 8086.")] = ""
+    device_id: Annotated[str, Meta(description="The PF's device id, like 158b.")] = field(default="", name="deviceID")
+    root_devices: Annotated[tuple[str, ...], Meta(description="PCI addresses of PFs.")] = ()
+    pf_names: Annotated[tuple[str, ...], Meta(description="PF names; ens1f0#2-5 takes only VFs 2 to 5.")] = ()
+    net_filter: str = ""
+
+
+class OvsBridge(Model, frozen=True, kw_only=True):
+    datapath_type: str = ""
+    external_ids: dict[str, str] = field(default={}, name="externalIDs")
+    other_config: dict[str, str] = {}
+    fail_mode: Literal["secure", "standalone"] | None = None
+
+
+class OvsInterface(Model, frozen=True, kw_only=True):
+    type: str = ""
+    options: dict[str, str] = {}
+    external_ids: dict[str, str] = field(default={}, name="externalIDs")
+    other_config: dict[str, str] = {}
+    mtu_request: int | None = None
+
+
+class OvsUplink(Model, frozen=True, kw_only=True):
+    interface: OvsInterface | None = None
+
+
+class Ovs(Model, frozen=True, kw_only=True):
+    bridge: OvsBridge | None = None
+    uplink: OvsUplink | None = None
+
+
+class Bridge(Model, frozen=True, kw_only=True):
+    ovs: Ovs | None = None
+
+
+class Policy(PolicySpec, frozen=True, kw_only=True):
+    resource_name: Annotated[str, Meta(description="Pods request <prefix>/<resourceName>.")]
+    num_vfs: Annotated[int, Meta(ge=0, le=65535, description="VFs on each selected PF.")]
+    nic_selector: Annotated[NicSelector, Meta(description="Every field that is given must match.")]
+    priority: Annotated[int, Meta(ge=0, le=99, description="The smallest number wins.")] = 99
+    mtu: Annotated[Mtu | None, Meta(description="The VFs' MTU; the PF's is raised to it if lower.")] = None
+    device_type: Literal["netdevice", "vfio-pci"] = "netdevice"
+    link_type: Literal["eth", "ETH", "ib", "IB"] | None = None
+    e_switch_mode: Literal["legacy", "switchdev"] | None = None
+    vdpa_type: Literal["virtio", "vhost"] | None = None
+    is_rdma: bool = False
+    need_vhost_net: Annotated[bool, Meta(description="Also give /dev/vhost-net and /dev/net/tun.")] = False
+    exclude_topology: Annotated[bool, Meta(description="Do not tell kubelet the NUMA node.")] = False
+    externally_managed: Annotated[bool, Meta(description="Something else sets the VF count and PF MTU.")] = False
+    ignore_carrier: Annotated[bool, Meta(description="Keep VFs healthy while the PF has no carrier.")] = False
+    bridge: Bridge | None = None
+
+
+class VfGroup(Model, frozen=True, kw_only=True):
+    resource_name: str = ""
+    device_type: str = ""
+    vf_range: str = ""
+    policy_name: str = ""
+    mtu: int = 0
+    is_rdma: bool = False
+    vdpa_type: str = ""
+    need_vhost_net: bool = False
+    exclude_topology: bool = False
+    ignore_carrier: bool = False
+
+    @property
+    def indexes(self) -> range:
+        return parse_range(self.vf_range) or range(0)
+
+
+class Interface(CardSpec, frozen=True, kw_only=True):
+    name: str = ""
+    num_vfs: int = 0
+    mtu: int = 0
+    link_type: str = ""
+    e_switch_mode: str = ""
+    externally_managed: bool = False
+    vf_groups: tuple[VfGroup, ...] = ()
+    resource_prefix: Annotated[str, Meta(description=f"Absent means {DEFAULT_PREFIX}.")] = ""
+
+    def resource(self, group: VfGroup) -> str:
+        return f"{self.resource_prefix or DEFAULT_PREFIX}/{group.resource_name}"
+
+    def groups_by_vf(self) -> dict[int, VfGroup]:
+        """The first group that covers a VF has it, so no VF is ever in two pools."""
+        return {index: group for group in reversed(self.vf_groups) for index in group.indexes if index < self.num_vfs}
+
+
+class System(Model, frozen=True, kw_only=True):
+    rdma_mode: RdmaMode | None = None
+
+
+class Spec(NodeSpec, frozen=True, kw_only=True):
+    interfaces: tuple[Interface, ...] = ()
+    system: System | None = None
+
+
+class VfStatus(Model, frozen=True, kw_only=True):
+    pci_address: str
+    vf_id: int = field(name="vfID")
+    name: str = ""
+    mac: str = ""
+    driver: str = ""
+    vendor: str = ""
+    device_id: str = field(default="", name="deviceID")
+    mtu: int = 0
+    host_use: Annotated[str, Meta(description="How the host's own network depends on this VF.")] = ""
+
+
+class InterfaceIdentity(Model, frozen=True, kw_only=True):
+    """What a policy can select a PF by."""
+
+    pci_address: str
+    name: str = ""
+    vendor: str = ""
+    device_id: str = field(default="", name="deviceID")
+    alt_names: tuple[str, ...] = ()
+    net_filter: str = ""
+
+
+class InterfaceStatus(InterfaceIdentity, frozen=True, kw_only=True):
+    mac: str = ""
+    driver: str = ""
+    link_speed: str = ""
+    link_type: str = ""
+    link_admin_state: str = ""
+    carrier: bool | None = None
+    e_switch_mode: str = ""
+    mtu: int = 0
+    num_vfs: int | None = None
+    total_vfs: int = field(default=0, name="totalvfs")
+    numa_node: int | None = None
+    externally_managed: bool = False
+    iommu: bool = False
+    host_use: Annotated[str, Meta(description="How the host's own network depends on this PF.")] = ""
+    originals: Annotated[Json | None, Meta(description="What will be restored when no policy selects it.")] = None
+    vfs: tuple[VfStatus, ...] = field(default=(), name="Vfs")
+    error: Annotated[str, Meta(description="Why it cannot be read; other fields are as last seen.")] = ""
+
+
+class Status(NodeStatus, frozen=True, kw_only=True):
+    interfaces: tuple[InterfaceStatus, ...] = ()
+    system: System | None = None
+
+
+def parse_range(text: str) -> range | None:
+    found = re.fullmatch(r"([0-9]{1,5})-([0-9]{1,5})", text)
+    return range(int(found[1]), int(found[2]) + 1) if found else None
+
+
+def is_resource_name(name: str) -> bool:
+    return re.fullmatch(r"[A-Za-z0-9]([-\w]{0,61}[A-Za-z0-9])?", name, re.ASCII) is not None
+
+
+def is_resource_prefix(prefix: str) -> bool:
+    label = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+    return len(prefix) <= 63 and bool(re.fullmatch(rf"{label}(\.{label})*", prefix)) and "kubernetes.io" not in prefix
+
+
+def _check_pf_name(entry: str, num_vfs: int, where: str) -> str:
+    name, hash_sign, suffix = (part.strip() for part in entry.partition("#"))
+    if not name or re.search(r"[\s/]", name):
+        raise InputError(f"{entry!r} is not an interface name", field=where, remedy="give one name in each entry")
+    if not hash_sign:
+        return name
+    vfs = parse_range(suffix)
+    if not vfs:
+        remedy = f"write {name}#first-last, like {name}#2-5, or {name}#3-3 for one VF"
+        raise InputError(f"{entry!r} has no valid VF range", field=where, remedy=remedy)
+    if vfs.stop > num_vfs:
+        remedy = f"VFs count from 0, so raise numVfs to {vfs.stop} or end the range below {num_vfs}"
+        raise InputError(f"{entry!r} reaches beyond numVfs ({num_vfs})", field=where, remedy=remedy)
+    return f"{name}#{vfs.start}-{vfs[-1]}"
+
+
+def _check_selector(selector: NicSelector, num_vfs: int) -> NicSelector:
+    at = "spec.nicSelector"
+    if selector == NicSelector():
+        raise InputError("it is empty", field=at, remedy="give vendor, deviceID, rootDevices or pfNames")
+    return replace(
+        selector,
+        vendor=selector.vendor and pci_id(selector.vendor, f"{at}.vendor"),
+        device_id=selector.device_id and pci_id(selector.device_id, f"{at}.deviceID"),
+        root_devices=tuple(pci_address(a, f"{at}.rootDevices[{i}]") for i, a in enumerate(selector.root_devices)),
+        pf_names=tuple(_check_pf_name(n, num_vfs, f"{at}.pfNames[{i}]") for i, n in enumerate(selector.pf_names)),
+    )
+
+
+def check_policy(policy: Policy) -> Policy:
+    if not is_resource_name(policy.resource_name):
+        remedy = "use up to 63 letters, digits, - and _, with a letter or digit at each end and no prefix"
+        raise InputError(f"{policy.resource_name!r} is not a resource name", field="spec.resourceName", remedy=remedy)
+    vfio, switchdev = policy.device_type == "vfio-pci", policy.e_switch_mode == "switchdev"
+    bridged = policy.bridge is not None and policy.bridge.ovs is not None
+    for clash, name, other in (
+        (policy.is_rdma and vfio, "isRdma", "deviceType vfio-pci"),
+        (switchdev and policy.link_type in ("ib", "IB"), "eSwitchMode", "linkType ib"),
+        (policy.vdpa_type and vfio, "vdpaType", "deviceType vfio-pci"),
+        (policy.vdpa_type and not switchdev, "vdpaType", "eSwitchMode legacy"),
+        (bridged and not switchdev, "bridge", "eSwitchMode legacy"),
+        (bridged and policy.externally_managed, "bridge", "externallyManaged"),
+    ):
+        if clash:
+            raise InputError(
+                f"it cannot be combined with {other}", field=f"spec.{name}", remedy="change one of the two"
+            )
+    return replace(policy, nic_selector=_check_selector(policy.nic_selector, policy.num_vfs))
+
+
+POLICY = Kind(
+    api_version=UPSTREAM_API,
+    name="SriovNetworkNodePolicy",
+    plural="sriovnetworknodepolicies",
+    description="Asks for VFs on the selected NICs of the selected nodes, as one resource.",
+    spec=Policy,
+    columns=(
+        Column("Resource", ".spec.resourceName"),
+        Column("Priority", ".spec.priority", "integer"),
+        Column("Nodes", ".status.matchedNodes", "integer"),
+        Column("Devices", ".status.matchedDevices", "integer"),
+        *READY_COLUMNS,
+    ),
+    check=check_policy,
+    ignores=lambda name: "a policy named default is ignored; rename it" if name == "default" else "",
+)
+STATE = Kind(
+    api_version=UPSTREAM_API,
+    name="SriovNetworkNodeState",
+    plural="sriovnetworknodestates",
+    description="One node's NICs. The controller writes spec; the node's agent writes status.",
+    spec=Spec,
+    status=Status,
+    columns=STATE_COLUMNS,
+)
+API = FamilyApi(
+    name="sriov",
+    policy=POLICY,
+    state=STATE,
+    cards_field="interfaces",
+    columns={
+        "Name": "name",
+        "Driver": "driver",
+        "VFs": "numVfs",
+        "Max": "totalvfs",
+        "MTU": "mtu",
+        "Link": "linkAdminState",
+    },
+    none_found="No SR-IOV NICs. A NIC is listed once SR-IOV is on in its firmware.",
+    other_kinds=("SriovNetwork", "SriovIBNetwork", "OVSNetwork"),
+)

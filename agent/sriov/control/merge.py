@@ -1,0 +1,114 @@
+"""Selects PFs and merges policies on them, with sriov-network-operator's result."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from agent.core.family import Outcome
+from agent.sriov.api import Interface, InterfaceIdentity, NicSelector, Policy, VfGroup
+
+
+def merge(policies: Mapping[str, Policy], pfs: Sequence[InterfaceIdentity], prefix: str) -> dict[str, Interface]:
+    merged: dict[str, Interface] = {}
+    previous_priority = None
+    # The weakest goes first and is overridden; among equals the last name wins.
+    for name, policy in sorted(policies.items(), key=lambda item: (-item[1].priority, item[0])):
+        for pf in _selected(policy, pfs):
+            new = _candidate(name, policy, pf, prefix)
+            old = merged.get(pf.pci_address)
+            # As upstream, "previous" is the last policy on this node, even one that matched another PF.
+            merged[pf.pci_address] = _override(old, new, tie=policy.priority == previous_priority) if old else new
+        previous_priority = policy.priority
+    return merged
+
+
+def outcomes(
+    policies: Mapping[str, Policy], pfs: Sequence[InterfaceIdentity], merged: Mapping[str, Interface]
+) -> dict[str, Outcome]:
+    results = {}
+    for name, policy in policies.items():
+        selected = _selected(policy, pfs)
+        devices, notes = 0, []
+        for pf in selected:
+            label = pf.name or pf.pci_address
+            groups = merged[pf.pci_address].vf_groups
+            if own := [group for group in groups if group.policy_name == name]:
+                devices += len(own[0].indexes)
+            else:
+                notes.append(f"overridden on {label} by {', '.join(group.policy_name for group in groups)}")
+            if len(set(_ranges(policy.nic_selector, pf))) > 1:
+                notes.append(f"pfNames names {label} more than once; only the first entry counts")
+        results[name] = Outcome(cards=len(selected), devices=devices, notes=tuple(notes))
+    return results
+
+
+def _selected(policy: Policy, pfs: Sequence[InterfaceIdentity]) -> list[InterfaceIdentity]:
+    wanted = policy.nic_selector
+    return [
+        pf
+        for pf in pfs
+        if policy.num_vfs > 0
+        and wanted.vendor in ("", pf.vendor)
+        and wanted.device_id in ("", pf.device_id)
+        and (not wanted.root_devices or pf.pci_address in wanted.root_devices)
+        and (not wanted.pf_names or _ranges(wanted, pf))
+        and (not wanted.net_filter or _same_network(wanted.net_filter, pf.net_filter))
+    ]
+
+
+def _ranges(selector: NicSelector, pf: InterfaceIdentity) -> list[str]:
+    """The range of each entry that names this PF; empty text for a bare name."""
+    entries = (entry.partition("#") for entry in selector.pf_names)
+    return [suffix for name, _, suffix in entries if name == pf.name or name in pf.alt_names]
+
+
+def _same_network(wanted: str, found: str) -> bool:
+    parts = [[part.strip() for part in text.split(":", 1)] for text in (wanted, found)]
+    return parts[0] == parts[1] and len(parts[0]) == 2 and all(parts[0])
+
+
+def _candidate(name: str, policy: Policy, pf: InterfaceIdentity, prefix: str) -> Interface:
+    group = VfGroup(
+        resource_name=policy.resource_name,
+        device_type=policy.device_type,
+        vf_range=next(iter(_ranges(policy.nic_selector, pf)), "") or f"0-{policy.num_vfs - 1}",
+        policy_name=name,
+        mtu=policy.mtu or 0,
+        is_rdma=policy.is_rdma,
+        vdpa_type=policy.vdpa_type or "",
+        need_vhost_net=policy.need_vhost_net,
+        exclude_topology=policy.exclude_topology,
+        ignore_carrier=policy.ignore_carrier,
+    )
+    return Interface(
+        pci_address=pf.pci_address,
+        name=pf.name,
+        num_vfs=policy.num_vfs,
+        mtu=policy.mtu or 0,
+        link_type=policy.link_type or "",
+        e_switch_mode=policy.e_switch_mode or "",
+        externally_managed=policy.externally_managed,
+        vf_groups=(group,),
+        resource_prefix=prefix,
+        policies=(name,),
+        disruption="Wait" if policy.disruption == "Wait" else None,
+    )
+
+
+def _override(old: Interface, new: Interface, *, tie: bool) -> Interface:
+    [group] = new.vf_groups
+    # A group that clashes is dropped whole, never trimmed.
+    kept = tuple(
+        other
+        for other in old.vf_groups
+        if other.resource_name != group.resource_name
+        and (other.indexes.stop <= group.indexes.start or group.indexes.stop <= other.indexes.start)
+    )
+    if kept or tie:
+        new = replace(new, mtu=max(old.mtu, new.mtu), num_vfs=max(old.num_vfs, new.num_vfs))
+    return replace(
+        new,
+        vf_groups=(group, *kept),
+        policies=tuple(sorted(old.policies + new.policies)),
+        disruption=old.disruption or new.disruption,
+    )

@@ -1,0 +1,130 @@
+"""Carries out one step. Everything is looked up when it is needed, because earlier steps remake the VFs."""
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from agent.core.errors import DeviceError
+from agent.host import links, pci
+from agent.host.base import Host
+from agent.host.pci import BUS, DEVICES
+from agent.sriov.node.inventory import Link, read_link
+from agent.sriov.node.steps import (
+    BindVf,
+    ClearMac,
+    LoadModule,
+    NicStep,
+    PinMac,
+    SetLinkState,
+    SetMtu,
+    SetVfCount,
+    UnbindVf,
+)
+
+_LINK_SECONDS = 30  # Some VF drivers make their interface only once the PF has answered them.
+_BUSY_SECONDS = 5  # A VF that is resetting refuses changes for a moment.
+_REMEDIES: dict[tuple[type, int | None], str] = {
+    (
+        SetVfCount,
+        errno.ENOMEM,
+    ): "turn on SR-IOV in the machine's firmware, or boot with pci=realloc; both need a reboot",
+    (SetMtu, errno.EINVAL): "use an MTU that the NIC's driver supports",
+    (LoadModule, errno.EIO): "install the module for the running kernel",
+    (LoadModule, errno.ENOENT): "install kmod, or load the module at boot",
+}
+
+
+def apply(host: Host, step: NicStep) -> None:
+    try:
+        _apply(host, step)
+    except OSError as error:
+        code = errno.errorcode.get(error.errno or 0, "")
+        reason = (
+            f"{error.strerror} ({code})" if error.strerror == os.strerror(error.errno or 0) else f"{error.strerror}"
+        )
+        privilege = "run as root, with /sys writable" if error.errno in (errno.EPERM, errno.EACCES, errno.EROFS) else ""
+        remedy = _REMEDIES.get((type(step), error.errno)) or privilege or "check dmesg on the node"
+        raise DeviceError(step.pf, str(step), reason, remedy=remedy) from error
+
+
+def _apply(host: Host, step: NicStep) -> None:
+    match step:
+        case LoadModule():
+            host.run(["modprobe", "--", step.name])
+        case SetLinkState():
+            links.set_up(host, _link(host, step.pf).index, up=step.up)
+        case SetVfCount():
+            host.write(f"{DEVICES}/{step.pf}/sriov_numvfs", str(step.count))
+            if step.count:
+                _load_vf_driver(host, _vf(host, step.pf, 0))
+        case SetMtu():
+            address = step.pf if step.vf is None else _vf(host, step.pf, step.vf)
+            _while_busy(lambda: links.set_mtu(host, _link(host, address).index, step.mtu))
+        case PinMac():
+            address = _vf(host, step.pf, step.vf)
+            # Hosts that use only vfio often blacklist the VF driver; then there is no MAC to keep.
+            if pci.driver(host, address):
+                _set_mac(host, step.pf, step.vf, _link(host, address).mac)
+        case ClearMac():
+            _set_mac(host, step.pf, step.vf, links.NO_MAC)
+        case BindVf():
+            _bind(host, _vf(host, step.pf, step.vf), step)
+        case UnbindVf():
+            address = _vf(host, step.pf, step.vf)
+            host.write(f"{DEVICES}/{address}/driver_override", "")
+            if driver := pci.driver(host, address):
+                host.write(f"{BUS}/drivers/{driver}/unbind", address)
+
+
+def _bind(host: Host, address: str, step: BindVf) -> None:
+    pci.bind(host, address, step.driver)
+    if step.driver is None:
+        _load_vf_driver(host, address)
+        if step.needed or pci.driver(host, address):
+            _link(host, address)
+
+
+def _load_vf_driver(host: Host, address: str) -> None:
+    """udev would load it too, but in its own time."""
+    if not pci.driver(host, address):
+        with suppress(OSError):  # Whoever needs the driver says that it is missing.
+            host.run(["modprobe", "--use-blacklist", "--", host.read(f"{DEVICES}/{address}/modalias")])
+
+
+def _set_mac(host: Host, pf: str, vf: int, mac: str) -> None:
+    _while_busy(lambda: links.set_vf_mac(host, _link(host, pf).index, vf, mac))
+
+
+def _vf(host: Host, pf: str, index: int) -> str:
+    address = host.link(f"{DEVICES}/{pf}/virtfn{index}")
+    if address is None:
+        raise OSError(errno.ENODEV, f"VF {index} does not exist")
+    return address
+
+
+def _link(host: Host, address: str) -> Link:
+    deadline = time.monotonic() + _LINK_SECONDS
+    while True:
+        if not pci.driver(host, address):
+            raise DeviceError(
+                address, "use the function", "no kernel driver takes it", remedy="install and allow its driver"
+            )
+        with suppress(FileNotFoundError):  # Renamed between two reads.
+            if (link := read_link(host, address)) and link.mac != links.NO_MAC:
+                return link
+        if time.monotonic() > deadline:
+            raise OSError(errno.ETIMEDOUT, f"{address} has no network interface after {_LINK_SECONDS} s")
+        time.sleep(0.02)
+
+
+def _while_busy(change: Callable[[], None]) -> None:
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            return change()
+        except OSError as error:
+            if error.errno not in (errno.EBUSY, errno.EAGAIN) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)

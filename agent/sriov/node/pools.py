@@ -1,0 +1,87 @@
+"""Which VFs are in which pool, how they are, and what a container gets with them. Pure."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from agent.core.devices import Device, DeviceNode, Pool
+from agent.core.family import Use
+from agent.host.pci import VFIO
+from agent.sriov.api import Interface, VfGroup
+from agent.sriov.node.inventory import Pf, Vf
+
+_CONTROL, _VHOST, _TUN = "/dev/vfio/vfio", "/dev/vhost-net", "/dev/net/tun"
+
+
+def devices(pf: Pf, spec: Interface, locate: Callable[[str], str]) -> list[Device]:
+    groups = spec.groups_by_vf()
+    return [_device(pf, vf, groups[vf.index], spec, locate) for vf in pf.vfs if vf.index in groups]
+
+
+def _device(pf: Pf, vf: Vf, group: VfGroup, spec: Interface, locate: Callable[[str], str]) -> Device:
+    nodes: dict[str, str] = {}
+    details: dict[str, dict[str, str]] = {"generic": {"deviceID": vf.address}}
+    if group.device_type == VFIO and vf.group_node:
+        inside = f"/dev/vfio/{vf.iommu_group}"
+        nodes |= {_CONTROL: _CONTROL, inside: vf.group_node}
+        details["vfio"] = {"dev-mount": inside, "mount": _CONTROL}
+    if group.need_vhost_net:
+        nodes |= {_VHOST: _VHOST, _TUN: _TUN}
+        details["vhost"] = {"net-mount": _VHOST, "tun-mount": _TUN}
+    return Device(
+        id=vf.address,
+        resource=spec.resource(group),
+        card=pf.address,
+        policy=group.policy_name,
+        # A vfio VF's MTU is its application's business.
+        terms=VFIO if group.device_type == VFIO else group.mtu,
+        problem=_problem(pf, vf, group),
+        numa_node=None if group.exclude_topology else pf.numa_node,
+        nodes=tuple(DeviceNode(path=path, host_path=locate(outside)) for path, outside in nodes.items()),
+        details=details,
+        network_info={
+            "type": "pci",
+            "version": "1.1.0",
+            "pci": {"pci-address": vf.address, "pf-pci-address": pf.address},
+        },
+    )
+
+
+def _problem(pf: Pf, vf: Vf, group: VfGroup) -> str:
+    if vf.link and vf.link.host_use:
+        return f"{vf.link.name} {vf.link.host_use}"
+    if not (vf.group_node if group.device_type == VFIO else vf.on_kernel_driver):
+        return f"a VF of {pf.link.name} is on {vf.driver or 'no driver'}"
+    if group.device_type != VFIO and not vf.link and not vf.in_pod:
+        return f"a VF of {pf.link.name} has no network interface"
+    if vf.link and group.mtu not in (0, vf.link.mtu):
+        return f"a VF of {pf.link.name} has MTU {vf.link.mtu}"
+    if group.need_vhost_net and "vhost_net" not in pf.modules:
+        return "kernel module vhost_net is not loaded"
+    if not pf.link.up:
+        return f"{pf.link.name} is down"
+    return "" if pf.carrier or group.ignore_carrier else f"{pf.link.name} has no carrier"
+
+
+def uses(pf: Pf) -> dict[str, Use]:
+    return {
+        vf.address: Use(
+            nodes=(*filter(None, [vf.group_node]), *vf.other_nodes),
+            sign="another network namespace" if vf.in_pod else "",
+        )
+        for vf in pf.vfs
+    }
+
+
+def pool(resource: str, members: Sequence[Device]) -> Pool:
+    variable = "PCIDEVICE_" + resource.upper().replace(".", "_").replace("/", "_")
+
+    def environment(given: Sequence[Device]) -> dict[str, str]:
+        info = json.dumps({device.id: device.details for device in given}, separators=(",", ":"), sort_keys=True)
+        return {variable: ",".join(device.id for device in given), f"{variable}_INFO": info}
+
+    return Pool(
+        resource=resource,
+        devices={device.id: device for device in members},
+        cdi_kind=f"{resource.partition('/')[0]}/net-pci",
+        environment=environment,
+    )

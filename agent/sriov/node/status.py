@@ -1,0 +1,81 @@
+"""A PF as its entry in the node state's status, and back."""
+
+from agent.host.links import NO_MAC
+from agent.host.pci import VFIO
+from agent.sriov.api import InterfaceStatus, VfStatus
+from agent.sriov.node.inventory import Link, Pf, Vf
+
+
+def describe(pf: Pf, *, externally_managed: bool) -> InterfaceStatus:
+    vfs = (
+        VfStatus(
+            pci_address=vf.address,
+            vf_id=vf.index,
+            name=vf.link.name if vf.link else "",
+            mac=vf.link.mac if vf.link else "" if vf.admin_mac == NO_MAC else vf.admin_mac or "",
+            mtu=vf.link.mtu if vf.link else 0,
+            host_use=vf.link.host_use if vf.link else "",
+            driver=vf.driver,
+            vendor=pf.vendor,
+            device_id=vf.device_id,
+        )
+        for vf in pf.vfs
+    )
+    return InterfaceStatus(
+        pci_address=pf.address,
+        name=pf.link.name,
+        vendor=pf.vendor,
+        device_id=pf.device_id,
+        alt_names=pf.alt_names,
+        mac=pf.link.mac,
+        driver=pf.driver,
+        link_speed=f"{pf.speed} Mb/s" if pf.speed else "",
+        link_type=pf.link_type,
+        link_admin_state="up" if pf.link.up else "down",
+        carrier=pf.carrier,
+        e_switch_mode="switchdev" if pf.switchdev else "legacy",
+        mtu=pf.link.mtu,
+        num_vfs=pf.num_vfs,
+        total_vfs=pf.total_vfs,
+        numa_node=pf.numa_node,
+        externally_managed=externally_managed,
+        iommu=pf.has_iommu,
+        host_use=pf.link.host_use,
+        vfs=tuple(vfs),
+    )
+
+
+def recall(entry: InterfaceStatus) -> Pf:
+    """What the status leaves out is taken to be in order."""
+    vfs = tuple(
+        Vf(
+            index=vf.vf_id,
+            address=vf.pci_address,
+            driver=vf.driver,
+            link=Link(name=vf.name, index=0, mac=vf.mac, mtu=vf.mtu, up=False, host_use=vf.host_use)
+            if vf.name
+            else None,
+            admin_mac=vf.mac or NO_MAC,
+        )
+        for vf in entry.vfs
+    )
+    up = entry.link_admin_state == "up"
+    return Pf(
+        address=entry.pci_address,
+        vendor=entry.vendor,
+        device_id=entry.device_id,
+        driver=entry.driver,
+        link=Link(name=entry.name, index=0, mac=entry.mac, mtu=entry.mtu, up=up, host_use=entry.host_use),
+        link_type=entry.link_type,
+        alt_names=entry.alt_names,
+        carrier=bool(entry.carrier),
+        speed=None,
+        switchdev=entry.e_switch_mode == "switchdev",
+        numa_node=entry.numa_node,
+        total_vfs=entry.total_vfs,
+        num_vfs=entry.num_vfs or 0,
+        vfs=vfs,
+        autoprobe=True,
+        has_iommu=entry.iommu,
+        modules=frozenset({VFIO, "vhost_net"}),
+    )
