@@ -45,7 +45,10 @@ class Node:
     def start_kubelet(self):
         """Returns once the new kubelet has reported the node Ready."""
         if not (self._kubelet and self._kubelet.running):
-            self._launch_kubelet()
+            # Kubelet overwrites this, which tells its first report from the last one of its predecessor.
+            mark = {"status": {"nodeInfo": {"kubeletVersion": ""}}}
+            self.control_plane.api.patch("Node", self.name, mark, subresource="status")
+            self.launch_kubelet()
             self._wait_until_ready()
 
     def stop_kubelet(self):
@@ -69,15 +72,12 @@ class Node:
             return "containerd successfully booted" in self._containerd.log()
 
         until(booted, 120, "containerd")
-        self._launch_kubelet()
+        self.launch_kubelet()
         self._output([*CTR, "images", "import", f"--snapshotter={snapshotter}", self.dir / "image.tar"])
         self._wait_until_ready()
 
-    def _launch_kubelet(self):
-        api = self.control_plane.api
-        if api.get("Node", self.name):
-            # Kubelet overwrites this, which tells its first report from the last one of its predecessor.
-            api.patch("Node", self.name, {"status": {"nodeInfo": {"kubeletVersion": ""}}}, subresource="status")
+    def launch_kubelet(self):
+        """Does not wait, and so needs no API server."""
         command = node_config.kubelet_command(
             self.dir,
             name=self.name,
@@ -150,10 +150,10 @@ class LocalNode(Node):
         if self._kubelet:
             self._kubelet.kill()
         if self._containerd and self._containerd.running:
-            until(self._kill_containers, what="the containers to end")  # They would outlive containerd.
+            until(self.kill_containers, what="the containers to end")  # They would outlive containerd.
             self._containerd.stop()
 
-    def _kill_containers(self):
+    def kill_containers(self):
         tasks = self._output([*CTR, "tasks", "list", "--quiet"]).split()
         for task in tasks:  # One may have just ended by itself.
             subprocess.run([*CTR, "tasks", "kill", "--signal=KILL", task], capture_output=True, check=False)

@@ -1,0 +1,1 @@
+"""A real API server, kubelet and pods, on a simulated machine."""

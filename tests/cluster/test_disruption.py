@@ -1,0 +1,240 @@
+"""Changes evict only the pods in their way, and only when they may."""
+
+import json
+
+import pytest
+
+from tests.lab.node import pod
+from tests.lab.wait import until
+from tests.support.manifests import PF0, PF1, config, policy, resource, vfio, write
+
+PAUSED = "rootport.dev/paused"
+
+
+def budget(cluster, app, **limit):
+    spec = {"selector": {"matchLabels": {"app": app}}, **limit}
+    cluster.api.apply({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})
+    until(lambda: cluster.api.get("PodDisruptionBudget", app)["status"].get("currentHealthy"), what="the budget")
+
+
+def deployment(cluster, name, replicas, pool):
+    template = pod(name, {resource(pool): 1})["spec"]
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": template},
+    }
+    cluster.api.create({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
+    return running(cluster, name, replicas)
+
+
+def running(cluster, app, count):
+    def all_running():
+        pods = [p for p in cluster.api.list("Pod", labels={"app": app}) if "deletionTimestamp" not in p["metadata"]]
+        return [p["status"]["phase"] for p in pods] == ["Running"] * count and pods
+
+    return until(all_running, 90, f"{count} pods of {app}")
+
+
+def uids(pods):
+    return {each["metadata"]["uid"] for each in pods}
+
+
+@pytest.fixture
+def two_pools(cluster, node):
+    cluster.apply(policy("left", "ens1f0"), policy("right", "ens1f1"))
+    cluster.expect_allocatable(left=4, right=4)
+
+
+def test_a_resize_evicts_its_holder_alone(cluster, node, host, two_pools, tmp_path):
+    cluster.run_pod("p0", left=1)
+    p1, p2 = cluster.run_pod("p1", right=1), cluster.run_pod("p2")
+    until(lambda: len(cluster.status().get("allocations", [])) == 2)
+    writes = host.writes()
+    preview = cluster.rootport("plan", "--cluster", "-f", write(tmp_path / "left.json", policy("left", vfs=8)))
+    for line in ("node node-a", "remove all VFs", "create 8 VFs", "evicts pod default/p0", "Pods to evict: 1."):
+        assert line in preview
+    assert "p1" not in preview and "ens1f1" not in preview and host.writes() == writes
+
+    cluster.apply(policy("left", vfs=8))
+
+    def resized():
+        now = cluster.api.get("Node", "node-a")
+        if now["status"]["allocatable"][resource("right")] != "4" or now["spec"].get("unschedulable"):
+            pytest.fail(f"more than ens1f0 was disturbed: {now}")
+        return now["status"]["allocatable"][resource("left")] == "8"
+
+    until(resized, 60, "the resize")
+    cluster.expect_settled()
+    assert cluster.api.get("Pod", "p0") is None
+    cluster.assert_unharmed(p1, p2)
+    assert {each["name"] for each in cluster.writes("controller") if each["subresource"] == "eviction"} >= {"p0"}
+    assert not [line for line in host.writes()[len(writes) :] if "ens1f1" in line or PF1 in line]
+
+
+def test_a_change_to_idle_devices_or_to_other_vfs_evicts_nobody(cluster, node, host):
+    cluster.apply(policy("left", "ens1f0#0-1"), policy("spare", "ens1f0#2-3"), policy("right", "ens1f1"))
+    cluster.expect_allocatable(left=2, spare=2, right=4)
+    p0 = cluster.run_pod("p0", left=2)
+    cluster.apply(policy("right", "ens1f1", 8), vfio("spare", "ens1f0#2-3"))
+    cluster.expect_policy("right")
+    cluster.expect_policy("spare")
+    assert (host.count(PF1), host.driver(host.vf(2))) == (8, "vfio-pci")
+    cluster.assert_unharmed(p0)
+
+
+def test_a_budget_blocks_the_change_status_names_the_pod_and_reverting_cancels_it(cluster, node, host, two_pools):
+    p0, writes = cluster.run_pod("p0", labels={"app": "precious"}, left=1), host.writes()
+    budget(cluster, "precious", minAvailable=1)
+    cluster.apply(policy("left", vfs=8), policy("right", "ens1f1", 2))
+    change = cluster.expect_change("Requested", "pod default/p0 cannot be evicted")
+    assert "budget precious" in change["message"] and change["holders"][0]["uid"] == p0["metadata"]["uid"]
+    cluster.expect_allocatable(left=4, right=2)
+    until(lambda: "default/p0" in str(cluster.expect_policy("left", "InProgress").get("notes")))
+    for command in (["status"], ["explain", "node/node-a"], ["explain", "pod/p0"]):
+        assert "pod default/p0 cannot be evicted" in cluster.rootport(*command)
+
+    cluster.apply(policy("left", vfs=4))
+    cluster.expect_policy("left")
+    cluster.expect_settled()
+    cluster.assert_unharmed(p0)
+    assert not [line for line in host.writes()[len(writes) :] if "ens1f0" in line or PF0 in line]
+
+    cluster.apply(policy("left", vfs=8))
+    cluster.expect_change("Requested", "cannot be evicted")
+    cluster.api.delete("PodDisruptionBudget", "precious")
+    cluster.expect_allocatable(left=8, timeout=60)
+
+
+def test_holders_that_a_budget_lets_go_only_in_turn_are_not_evicted_for_ever(cluster, node, host, two_pools):
+    first = deployment(cluster, "web", 2, "left")
+    budget(cluster, "web", maxUnavailable=1)
+    cluster.apply(policy("left", vfs=8))
+    cluster.expect_change("Requested", "relax", timeout=60)
+    second = running(cluster, "web", 2)
+    assert len(uids(first) & uids(second)) == 1
+    cluster.expect_change("Requested", "must go together", timeout=60)
+    cluster.let_time_pass()
+    cluster.assert_unharmed(*second)
+    assert (host.count(), cluster.allocatable("left")) == (4, 4)
+
+
+def test_a_deployment_rides_out_a_resize_at_the_default_status_period(cluster, node, host, two_pools):
+    node.restart_kubelet(status_period="10s")
+    before = deployment(cluster, "web", 2, "left")
+    cluster.apply(policy("left", vfs=8))
+    cluster.expect_allocatable(left=8, timeout=90)
+    assert uids(running(cluster, "web", 2)).isdisjoint(uids(before))
+    assert not [each for each in cluster.api.list("Event") if each["reason"] == "UnexpectedAdmissionError"]
+
+
+@pytest.mark.parametrize(
+    ("objects", "why"),
+    [
+        ([policy("left", vfs=8, disruption="Wait")], "disruption: Wait"),
+        ([config(disableDrain=True), policy("left", vfs=8)], "disableDrain"),
+    ],
+    ids=["Wait", "disableDrain"],
+)
+def test_a_patient_change_keeps_serving_until_its_holder_ends(cluster, node, host, two_pools, objects, why):
+    p0 = cluster.run_pod("p0", left=1)
+    cluster.apply(*objects)
+    assert "pod default/p0" in cluster.expect_change("Waiting", why)["message"]
+    cluster.let_time_pass()
+    cluster.assert_unharmed(p0)
+    assert (cluster.allocatable("left"), cluster.grants()) == (4, {})
+    cluster.end_pod("p0")
+    cluster.expect_allocatable(left=8)
+
+
+def test_renaming_or_deleting_a_policy_harms_no_pod_and_a_held_vf_enters_no_other_pool(cluster, node, host):
+    cluster.apply(vfio("old", resourceName="dpdk"))
+    cluster.expect_allocatable(dpdk=4)
+    p0, writes = cluster.run_pod("p0", dpdk=1), host.writes()
+    cluster.delete("old")
+    cluster.expect_change("Waiting", "pod default/p0")
+    cluster.expect_allocatable(dpdk=1)
+    cluster.apply(vfio("new", resourceName="dpdk"))
+    cluster.expect_policy("new")
+    cluster.expect_allocatable(dpdk=4)
+
+    # The weaker policy is uncovered by the deletion, and wants the held VF under another name.
+    cluster.apply(vfio("new", resourceName="dpdk", priority=1), vfio("other"))
+    cluster.expect_policy("other", "Overridden")
+    cluster.delete("new")
+    cluster.expect_change("Waiting", "evicts nobody")
+    cluster.expect_allocatable(dpdk=1, other=0)
+    cluster.assert_unharmed(p0)
+    cluster.end_pod("p0")
+    cluster.expect_allocatable(dpdk=0, other=4)
+    assert host.writes() == writes
+
+
+def test_renaming_a_resource_evicts_its_holder_before_the_vf_moves(cluster, node, host, two_pools):
+    cluster.run_pod("p0", left=4)
+    cluster.apply(policy("left", resourceName="renamed"))
+    cluster.expect_allocatable(renamed=4, left=0)
+    assert cluster.api.get("Pod", "p0") is None
+
+
+@pytest.mark.parametrize("scope", ["node", "cluster"])
+def test_a_pause_keeps_serving_shows_the_plan_and_changes_nothing(cluster, node, host, two_pools, scope):
+    def pause(on):
+        if scope == "node":
+            cluster.api.patch("Node", "node-a", {"metadata": {"annotations": {PAUSED: "true" if on else None}}})
+        else:
+            cluster.apply(config(paused=on))
+
+    writes = host.writes()
+    pause(True)
+    until(lambda: cluster.state()["spec"].get("paused"))
+    cluster.apply(policy("left", vfs=8))
+    cluster.delete("right")
+    until(lambda: [c["phase"] for c in cluster.status().get("changes", [])] == ["Paused", "Paused"])
+    assert "create 8 VFs" in cluster.status()["changes"][0]["steps"]
+    assert PAUSED in cluster.rootport("status")
+    cluster.run_pod("p0", left=1, right=1)
+    cluster.end_pod("p0")
+    assert host.writes() == writes
+    pause(False)
+    cluster.expect_allocatable(left=8, right=0)
+
+
+def test_a_failed_change_goes_back_keeps_its_slot_and_evicts_only_once(cluster, node, host, two_pools):
+    before, settings = deployment(cluster, "web", 1, "left"), host.settings()
+    host.fault("ENOMEM", "sriov_numvfs 8")
+    cluster.apply(policy("left", vfs=8))
+    until(lambda: "ENOMEM" in cluster.status().get("lastSyncError", ""), 60)
+    until(lambda: uids(running(cluster, "web", 1)) != uids(before))
+    after = running(cluster, "web", 1)
+    cluster.expect_change("Waiting", "back at its last good configuration", timeout=60)
+    assert PF0 in cluster.expect_policy("left", "Failed")["notes"][0]
+    until(lambda: cluster.grants()[PF0]["stage"] == "Halted")
+
+    host.heal()
+    node.agent.kill()
+    node.agent = cluster.start_agent(host)
+    until(lambda: "Waiting" in node.agent.log())
+    cluster.let_time_pass()
+    cluster.assert_unharmed(*after)
+    assert (host.settings(), cluster.status()["syncStatus"], cluster.grants()[PF0]["stage"]) == (settings, "Failed", "Halted")
+    cluster.api.delete("Deployment", "web")
+    cluster.expect_allocatable(left=8, timeout=60)
+    cluster.expect_settled()
+
+
+def test_explain_tells_why_a_pod_has_or_lacks_its_device(cluster, node, host, two_pools):
+    cluster.run_pod("p0", left=4)
+    cluster.api.create(pod("hungry", {resource("left"): 1}))
+    cluster.api.create(pod("lost", {resource("lfet"): 1}))
+    until(lambda: len(cluster.status().get("allocations", [])) == 4)
+    until(lambda: cluster.api.get("Pod", "hungry")["status"].get("conditions"))
+    has = cluster.rootport("explain", "pod/p0")
+    assert f"has {host.vf(0)} on ens1f0 ({PF0}), by policy left: healthy" in has and "applied left" in has
+    lacks = cluster.rootport("explain", "pod/default/hungry")
+    assert "Insufficient openshift.io/left" in lacks and "4 of 4 healthy, 4 held by pod default/p0" in lacks
+    assert "no node serves it; rootport serves openshift.io/left, openshift.io/right" in cluster.rootport("explain", "pod/lost")
+    cluster.rootport("explain", "pod/nobody", status=2)
+    [report] = json.loads(cluster.rootport("status", "-o", "json"))["nodes"]
+    assert (report["syncStatus"], report["problems"], len(report["pools"])) == ("Succeeded", [], 2)
+    assert "default/p0" in cluster.rootport("status")

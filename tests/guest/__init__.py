@@ -1,0 +1,1 @@
+"""A real cluster, on a real kernel with emulated NICs."""

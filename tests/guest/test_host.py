@@ -1,0 +1,100 @@
+"""The host layer and the one-host commands, on a real kernel."""
+
+import io
+import json
+import sys
+import tarfile
+
+import pytest
+
+from tests.guest.nic import Nic
+from tests.lab.wait import until
+from tests.support import programs
+from tests.support.contract import CHECKS
+from tests.support.manifests import policy, vfio, write
+
+# What `discover` reads. tar would hang on some sysfs files, and takes their sizes for real.
+CAPTURE = r"""
+mkdir -p /tmp/tree && cd / && cp -a --parents sys/bus/pci/devices /tmp/tree
+for device in $(realpath sys/bus/pci/devices/*); do
+  find "${device#/}" -maxdepth 3 -path "${device#/}/0000:*" -prune -o \( -type l -o -type f -name 'sriov_*vfs' \
+    -o -name vendor -o -name class -o -name numa_node -o -name driver_override -o -name device \
+    -o -name ifindex -o -name address -o -name mtu -o -name flags -o -name type -o -name carrier \) -print
+done | xargs cp -P --parents -t /tmp/tree 2>/dev/null
+tar -cf /tmp/tree.tar -C /tmp/tree sys
+"""
+
+
+@pytest.fixture(scope="module")
+def contract(guest):
+    return json.loads(guest.run([sys.executable, "-m", "tests.support.contract", guest.pfs[0]], timeout=280).stdout)
+
+
+@pytest.mark.parametrize("name", CHECKS)
+def test_the_kernel_keeps_the_host_contract(contract, name):
+    assert contract[name] is None, contract[name]
+
+
+def test_apply_changes_hand_made_vfs_only_where_the_host_does_not_need_them(guest, control_plane, tmp_path):
+    nic = Nic(guest, 1)
+    nic.set_count(3)
+    first, second = nic.vf_name(0), nic.vf_name(1)
+    guest.run(f"ip address add 192.0.2.7/24 dev {first} && ip link set {second} up")
+    guest.run(f"ip route add 203.0.113.0/24 dev {second} && ip link property add dev {nic.name} altname uplink")
+
+    def apply(*objects):
+        path = write(control_plane.dir / f"apply-{len(list(control_plane.dir.iterdir()))}.json", *objects)
+        return guest.run(["rootport", "apply", "-f", path, "--state-dir", "/tmp/apply"], check=False)
+
+    refused = apply(policy("more", nic.name, 4))
+    assert refused.returncode == 2
+    assert f"would destroy {first}" in refused.stderr and "host address 192.0.2.7/24" in refused.stderr
+    refused = apply(vfio("dpdk", f"{nic.name}#1-2", 3))
+    assert f"would rebind {second}" in refused.stderr and "host route 203.0.113.0/24" in refused.stderr
+    assert nic.drivers() == ["igbvf"] * 3
+
+    done = apply(vfio("dpdk", "uplink#2-2", 3, externallyManaged=True))
+    assert done.returncode == 0, done.stderr
+    assert nic.drivers() == ["igbvf", "igbvf", "vfio-pci"]
+
+    guest.run(CAPTURE)
+    with tarfile.open(fileobj=io.BytesIO(guest.read_bytes("/tmp/tree.tar"))) as archive:
+        archive.extractall(tmp_path, filter="tar")
+    captured = json.loads(programs.run("discover", "--root", tmp_path, "-o", "json").stdout)["sriov"]["interfaces"]
+    assert [(pf["pciAddress"], pf["deviceID"], pf["totalvfs"]) for pf in captured] == [(a, "10c9", 7) for a in guest.pfs]
+    assert (captured[1]["name"], captured[1]["mac"]) == (nic.name, nic.link()["address"])
+    assert [(vf["vfID"], vf["driver"], vf.get("name")) for vf in captured[1]["Vfs"]] == [
+        (0, "igbvf", first),
+        (1, "igbvf", second),
+        (2, "vfio-pci", None),
+    ]
+
+    assert apply().returncode == 0
+    assert nic.drivers() == ["igbvf"] * 3
+    assert "192.0.2.7" in guest.run(["ip", "address", "show", first]).stdout
+    nic.set_count(0)
+
+
+def test_an_agent_killed_in_mid_change_converges_and_restores(guest, control_plane):
+    nic = Nic(guest, 1)
+    guest.run(["ip", "link", "set", nic.name, "down"])
+    manifests = [policy("kernel", f"{nic.name}#0-0", 3, mtu=4000), vfio("dpdk", f"{nic.name}#1-2", 3)]
+    guest.write("/tmp/policies/a.json", write(control_plane.dir / "killed.json", *manifests).read_text())
+    command = ["rootport", "agent", "--config-dir", "/tmp/policies", "--state-dir", "/tmp/killed", "--kubelet-dir", "/tmp/k"]
+
+    agent = guest.spawn(command)
+    until(lambda: "create 3 VFs" in agent.log(), 120, "the change to begin")
+    agent.kill()
+    assert "applied" not in agent.log()
+
+    agent = guest.spawn(command)
+    until(lambda: "applied dpdk, kernel" in agent.log(), 120, "the change to be finished")
+    assert nic.drivers() == ["igbvf", "vfio-pci", "vfio-pci"]
+    assert (nic.link()["mtu"], nic.link(nic.vf_name(0))["mtu"], "UP" in nic.link()["flags"]) == (4000, 4000, True)
+
+    guest.run(["rm", "/tmp/policies/a.json"])
+    until(lambda: "restored" in agent.log(), 120, "the PF to be restored")
+    assert (nic.count(), nic.link()["mtu"], "UP" in nic.link()["flags"]) == (0, 1500, False)
+    assert agent.stop() == 0
+    assert "Traceback" not in agent.log()
+    guest.run(["ip", "link", "set", nic.name, "up"])

@@ -1,0 +1,168 @@
+"""rootport's objects in one namespace of a real API server."""
+
+import itertools
+import json
+
+from tests.lab.node import pod
+from tests.lab.wait import until
+from tests.support import programs
+from tests.support.manifests import resource
+
+POLICY, STATE = "SriovNetworkNodePolicy", "SriovNetworkNodeState"
+_numbers = itertools.count()
+
+
+def install_crds(control_plane):
+    control_plane.kubectl("apply", "-f", "-", stdin=programs.run("crds").stdout)
+    control_plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+
+def ready(item):
+    return next((c for c in item.get("status", {}).get("conditions", []) if c["type"] == "Ready"), {})
+
+
+class Cluster:
+    def __init__(self, control_plane, daemons):
+        self.control_plane = control_plane
+        self.api = control_plane.api
+        self.daemons = daemons
+        self.namespace = f"rootport-{next(_numbers)}"
+        self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})
+        self._invented = []
+
+    def close(self):
+        self.control_plane.start_api()
+        for name in self._invented:
+            self.api.delete("Node", name)
+        for kind in ("Deployment", "ReplicaSet", "PodDisruptionBudget"):
+            for each in self.api.list(kind):
+                self.api.delete(kind, each["metadata"]["name"])
+        for kind in (POLICY, STATE):
+            for each in self.api.list(kind, self.namespace):
+                self.delete(each["metadata"]["name"], kind)
+
+    def arguments(self, user):
+        return ["--kubeconfig", self.control_plane.kubeconfig_for(user), "--namespace", self.namespace]
+
+    def start_controller(self, *arguments, env=None):
+        return self.daemons.start("controller", *self.arguments("controller"), *arguments, env=env)
+
+    def start_agent(self, host, *arguments, node="node-a"):
+        return self.daemons.start("agent", *self.arguments("agent"), *host.arguments, "--node-name", node, *arguments)
+
+    def rootport(self, *arguments, status=0):
+        return programs.run(*arguments, *self.arguments("admin"), status=status).stdout
+
+    def invent_node(self, name, **labels):
+        """A Node with no kubelet."""
+        self._invented.append(name)
+        labels = {"kubernetes.io/os": "linux", **labels}
+        self.api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})
+
+    def apply(self, *objects):
+        for each in objects:
+            self.api.apply(each | {"metadata": each["metadata"] | {"namespace": self.namespace}})
+
+    def get(self, kind, name):
+        return self.api.get(kind, name, self.namespace)
+
+    def delete(self, name, kind=POLICY):
+        self.api.delete(kind, name, self.namespace)
+
+    def state(self, node="node-a"):
+        return self.get(STATE, node) or {"metadata": {}, "spec": {}}
+
+    def status(self, node="node-a"):
+        return self.state(node).get("status", {})
+
+    def grants(self, node="node-a"):
+        return grants_of(self.state(node))
+
+    def expect_policy(self, name, reason="Applied", timeout=30):
+        def reached():
+            item = self.get(POLICY, name)
+            assert (ready(item).get("observedGeneration"), ready(item).get("reason")) == (
+                item["metadata"]["generation"],
+                reason,
+            ), item.get("status")
+            return item["status"]
+
+        return until(reached, timeout, f"policy {name} to be {reason}")
+
+    def expect_change(self, phase, saying="", node="node-a", timeout=30):
+        def reached():
+            state = self.state(node)
+            changes = state.get("status", {}).get("changes", [])
+            current = [c for c in changes if c["generation"] == state["metadata"]["generation"]]
+            found = [c for c in current if c["phase"] == phase and saying in c["message"]]
+            assert found, changes
+            return found[0]
+
+        return until(reached, timeout, f"a change that is {phase}")
+
+    def expect_settled(self, node="node-a", timeout=30):
+        def settled():
+            state = self.state(node)
+            status = state.get("status", {})
+            assert status.get("syncStatus") == "Succeeded", status.get("conditions")
+            assert status["observedGeneration"] == state["metadata"]["generation"]
+            assert not grants_of(state)
+            return status
+
+        return until(settled, timeout, f"{node} to settle")
+
+    def allocatable(self, pool, node="node-a"):
+        return int(self.api.get("Node", node)["status"]["allocatable"].get(resource(pool), 0))
+
+    def expect_allocatable(self, node="node-a", timeout=30, **pools):
+        def shown():
+            assert {pool: self.allocatable(pool, node) for pool in pools} == pools
+            return True
+
+        until(shown, timeout, "the Node's allocatable")
+
+    def run_pod(self, name, timeout=60, command=None, labels=None, spec=None, **pools):
+        limits = {resource(pool): count for pool, count in pools.items()}
+        self.api.create(pod(name, limits, command, labels=labels, **spec or {}))
+        return self.expect_pod(name, "Running", timeout)
+
+    def expect_pod(self, name, phase, timeout=60):
+        def reached():
+            found = self.api.get("Pod", name)
+            assert found["status"]["phase"] == phase, found["status"]
+            return found
+
+        return until(reached, timeout, f"pod {name} to be {phase}")
+
+    def assert_unharmed(self, *pods):
+        for before in pods:
+            now = self.api.get("Pod", before["metadata"]["name"])
+            assert now and now["metadata"]["uid"] == before["metadata"]["uid"]
+            assert "deletionTimestamp" not in now["metadata"]
+            assert now["status"]["phase"] == "Running", now["status"]
+            assert now["status"]["containerStatuses"][0]["containerID"] == before["status"]["containerStatuses"][0]["containerID"]
+
+    def end_pod(self, name):
+        self.api.delete("Pod", name)
+        until(lambda: self.api.get("Pod", name) is None, 60, f"pod {name} to go")
+
+    def writes(self, user):
+        """Successful ones, the lease's aside."""
+        return [
+            each
+            for each in self.control_plane.requests(user)
+            if each["verb"] not in ("get", "list", "watch") and each["resource"] != "leases" and each["code"] < 300
+        ]
+
+    def leader(self):
+        lease = self.get("Lease", "rootport-controller")
+        return lease and lease["spec"].get("holderIdentity")
+
+    def let_time_pass(self, renewals=2):
+        """For showing that something does not happen: waits while the controller renews its lease."""
+        seen = set()
+        until(lambda: seen.add(self.get("Lease", "rootport-controller")["spec"]["renewTime"]) or len(seen) > renewals)
+
+
+def grants_of(state):
+    return json.loads(state["metadata"].get("annotations", {}).get("rootport.dev/grants", "{}")).get("cards", {})

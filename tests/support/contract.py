@@ -1,0 +1,220 @@
+"""What rootport relies on a Linux host to do. The same checks run on the simulator and on a real kernel.
+
+In the guest: python -m tests.support.contract PF_ADDRESS, which prints each check's failure, if any, as JSON.
+"""
+
+import asyncio
+import errno
+import json
+import stat
+import sys
+import traceback
+from contextlib import contextmanager
+from pathlib import Path
+
+from agent.core.tasks import background
+from agent.host import links, pci
+from agent.host.pci import BUS, DEVICES
+from agent.sriov.node.inventory import observe, read_link
+from tests.lab.wait import until
+
+CHECKS = {}
+MAC = "02:11:22:33:44:55"
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+@contextmanager
+def refused(code):
+    try:
+        yield
+    except OSError as error:
+        assert error.errno == code, f"{errno.errorcode[error.errno]}, not {errno.errorcode[code]}"
+    else:
+        raise AssertionError(f"it was not refused with {errno.errorcode[code]}")
+
+
+def look(host, pf):
+    return observe(host, pci.identify(host, pf))
+
+
+def set_count(host, pf, count):
+    host.write(f"{DEVICES}/{pf}/sriov_numvfs", str(count))
+
+
+def two_vfs(host, pf):
+    """Creating VFs is slow under emulation, so checks share them, and leave them on their kernel driver."""
+    set_count(host, pf, 2)
+    return list(pci.virtual_functions(host, pf).values())
+
+
+def signals_of(host, action, wanted):
+    """Runs the action, and returns once the host has signalled `wanted(result)`."""
+
+    async def listen():
+        heard = asyncio.Queue()
+        async with asyncio.timeout(60), background(host.events(heard.put_nowait)):
+            assert await heard.get() is None
+            expected = wanted(await asyncio.to_thread(action))
+            while await heard.get() != expected:
+                pass
+
+    asyncio.run(listen())
+
+
+@check
+def a_bare_pf_is_read_whole(host, pf):
+    set_count(host, pf, 0)
+    card = look(host, pf)
+    assert (card.num_vfs, card.vfs, card.link_type, card.link.mtu) == (0, (), "ETH", 1500)
+    assert (card.vendor, card.has_iommu, card.autoprobe, card.switchdev) == ("8086", True, True, False)
+    assert card.total_vfs >= 7 and card.link.host_use == ""
+    assert pci.parent(host, pf) is None
+
+
+@check
+def new_vfs_are_announced_and_get_a_driver_and_a_group_each(host, pf):
+    set_count(host, pf, 0)
+    signals_of(host, lambda: two_vfs(host, pf), lambda vfs: vfs[1])
+    card = look(host, pf)
+    assert [vf.index for vf in card.vfs] == [0, 1]
+    assert len({vf.iommu_group for vf in card.vfs}) == 2
+    for vf in card.vfs:
+        assert pci.parent(host, vf.address) == pf
+        assert vf.on_kernel_driver and not vf.in_pod and (vf.override, vf.group_mates) == ("", ())
+        assert (vf.link.mtu, vf.link.up) == (1500, False)
+        assert vf.admin_mac in (links.NO_MAC, vf.link.mac)
+
+
+@check
+def the_vf_count_changes_only_through_zero(host, pf):
+    vfs = two_vfs(host, pf)
+    index = read_link(host, vfs[0]).index
+    with refused(errno.EBUSY):
+        set_count(host, pf, 3)
+    with refused(errno.ERANGE):
+        set_count(host, pf, look(host, pf).total_vfs + 1)
+    with refused(errno.EINVAL):
+        set_count(host, pf, "many")
+    set_count(host, pf, 2)
+    assert read_link(host, vfs[0]).index == index
+
+
+@check
+def a_driver_takes_only_what_is_free_and_meant_for_it(host, pf):
+    vf = two_vfs(host, pf)[0]
+    host.run(["modprobe", "--", "vfio-pci"])
+    with refused(errno.ENODEV):
+        host.write(f"{BUS}/drivers/vfio-pci/bind", vf)
+    with refused(errno.ENODEV):
+        host.write(f"{BUS}/drivers/vfio-pci/unbind", vf)
+    with refused(errno.ENODEV):
+        host.write(f"{BUS}/drivers_probe", "0000:ff:1f.7")
+    with refused(errno.ENOENT):
+        host.write(f"{BUS}/drivers/no-such-driver/bind", vf)
+    host.write(f"{DEVICES}/{vf}/driver_override", "vfio-pci")
+    with refused(errno.EBUSY):
+        host.write(f"{BUS}/drivers/vfio-pci/bind", vf)
+    host.write(f"{DEVICES}/{vf}/driver_override", "")
+    assert host.read(f"{DEVICES}/{vf}/driver_override") == "(null)"
+
+
+@check
+def vfio_trades_the_interface_for_a_group_node_and_keeps_a_pinned_mac(host, pf):
+    address = two_vfs(host, pf)[1]
+    host.run(["modprobe", "--", "vfio-pci"])
+    before = read_link(host, address)
+    links.set_mtu(host, before.index, 1400)
+    links.set_vf_mac(host, look(host, pf).link.index, 1, MAC)
+    pci.bind(host, address, "vfio-pci")
+    card = look(host, pf)
+    vf = card.vfs[1]
+    assert (vf.driver, vf.link, vf.in_pod, vf.admin_mac) == ("vfio-pci", None, False, MAC)
+    assert vf.group_node == f"/dev/vfio/{vf.iommu_group}" and "vfio-pci" in card.modules
+    node = Path(host.locate(vf.group_node))
+    assert node.exists() and (stat.S_ISCHR(node.stat().st_mode) or node.owner() != "root")
+    pci.bind(host, address, None)
+    after = read_link(host, address)
+    assert (after.mac, after.mtu) == (MAC, 1500) and after.index != before.index
+    assert not node.exists()
+
+
+@check
+def admin_macs_are_checked_and_can_be_cleared(host, pf):
+    two_vfs(host, pf)
+    index = look(host, pf).link.index
+    with refused(errno.EINVAL):
+        links.set_vf_mac(host, index, 2, MAC)
+    with refused(errno.EINVAL):
+        links.set_vf_mac(host, index, 0, "01:00:5e:00:00:01")
+    links.set_vf_mac(host, index, 0, MAC)
+    links.set_vf_mac(host, index, 0, links.NO_MAC)
+    assert links.details(host, index).vf_macs[0] == links.NO_MAC
+
+
+@check
+def mtus_are_bounded_and_announced(host, pf):
+    index = read_link(host, two_vfs(host, pf)[0]).index
+    for mtu in (67, 65000):
+        with refused(errno.EINVAL):
+            links.set_mtu(host, index, mtu)
+    with refused(errno.ENODEV):
+        links.set_mtu(host, 99999, 1500)
+    signals_of(host, lambda: links.set_mtu(host, index, 4000), lambda _: index)
+    assert look(host, pf).vfs[0].link.mtu == 4000
+
+
+@check
+def a_pf_that_is_down_has_no_carrier_or_speed(host, pf):
+    index = look(host, pf).link.index
+    signals_of(host, lambda: links.set_up(host, index, up=False), lambda _: index)
+    card = look(host, pf)
+    assert (card.link.up, card.carrier, card.speed) == (False, False, None)
+    links.set_up(host, index, up=True)
+    until(lambda: look(host, pf).carrier, what="carrier")
+
+
+@check
+def modules_load_or_say_why_not(host, pf):
+    host.run(["modprobe", "--", "vhost_net"])
+    assert "vhost_net" in look(host, pf).modules
+    assert host.exists("/dev/vhost-net") and host.exists("/dev/net/tun")
+    with refused(errno.EIO):
+        host.run(["modprobe", "--", "no_such_module"])
+
+
+@check
+def without_autoprobe_only_an_override_binds(host, pf):
+    set_count(host, pf, 0)
+    host.run(["modprobe", "--", "vfio-pci"])
+    host.write(f"{DEVICES}/{pf}/sriov_drivers_autoprobe", "0")
+    try:
+        vf = two_vfs(host, pf)[0]
+        pci.bind(host, vf, None)
+        assert pci.driver(host, vf) == ""
+        pci.bind(host, vf, "vfio-pci")
+        assert pci.driver(host, vf) == "vfio-pci"
+    finally:
+        host.write(f"{DEVICES}/{pf}/sriov_drivers_autoprobe", "1")
+        set_count(host, pf, 0)
+    assert pci.identify(host, vf) is None
+
+
+def main(pf):
+    from agent.host.linux import Linux
+
+    assert "QEMU" in Path("/sys/class/dmi/id/sys_vendor").read_text(), "this would configure the machine"
+    results = {}
+    for name, function in CHECKS.items():
+        try:
+            results[name] = function(Linux(), pf)
+        except Exception:
+            results[name] = traceback.format_exc()
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,1 @@
+"""The code, on a simulated machine. Needs nothing."""
