@@ -13,7 +13,9 @@ from tests.support.manifests import PF0, PF1, config, manifest, policy
 
 KEEP_UNTIL = "sriovnetwork.openshift.io/keep-state-until"
 LABEL = "sriovnetwork.openshift.io/device-plugin"
-NICS = [{"pciAddress": pf, "name": f"ens1f{i}", "vendor": "8086", "deviceID": "158b"} for i, pf in enumerate((PF0, PF1))]
+NICS = [
+    {"pciAddress": pf, "name": f"ens1f{i}", "vendor": "8086", "deviceID": "158b"} for i, pf in enumerate((PF0, PF1))
+]
 
 
 def report(cluster, name, interfaces=NICS):
@@ -51,13 +53,17 @@ def test_the_examples_apply_and_what_kubectl_prints_can_be_planned(cluster, host
     cluster.control_plane.kubectl("apply", "-n", cluster.namespace, "-f", "examples")
     cluster.expect_policy("dpdk", "NoMatch")
     kinds = "sriovnetworknodepolicies,sriovoperatorconfigs,sriovnetworkpoolconfigs"
-    printed = cluster.control_plane.kubectl("get", kinds, "-n", cluster.namespace, "-o", "yaml", "--show-managed-fields")
+    printed = cluster.control_plane.kubectl(
+        "get", kinds, "-n", cluster.namespace, "-o", "yaml", "--show-managed-fields"
+    )
     plan = programs.run("plan", *host.arguments, "-f", "-", stdin=printed).stdout
     assert plan == programs.run("plan", *host.arguments, "-f", "examples").stdout and "vfio-pci" in plan
 
 
 def test_a_spec_waits_for_the_nodes_report_and_then_follows_at_once(cluster):
-    pool = manifest("SriovNetworkPoolConfig", "rdma", {"rdmaMode": "exclusive", "nodeSelector": {"matchLabels": {"r": "1"}}})
+    pool = manifest(
+        "SriovNetworkPoolConfig", "rdma", {"rdmaMode": "exclusive", "nodeSelector": {"matchLabels": {"r": "1"}}}
+    )
     cluster.apply(policy("fast"), policy("default", "ens1f1"), pool)
     cluster.start_controller()
     cluster.invent_node("late", r="1")
@@ -97,7 +103,9 @@ def test_five_hundred_nodes_idle_without_requests_and_a_label_touches_only_its_n
     before = len(cluster.writes("controller"))
     cluster.apply(policy("all", vfs=8))
     until(lambda: cluster.get(POLICY, "all")["status"]["matchedDevices"] == 4000, 120)
-    written = [each["name"] for each in cluster.writes("controller")[before:] if each["resource"] == "sriovnetworknodestates"]
+    written = [
+        each["name"] for each in cluster.writes("controller")[before:] if each["resource"] == "sriovnetworknodestates"
+    ]
     assert sorted(written) == sorted(names)
 
 

@@ -13,7 +13,9 @@ PAUSED = "rootport.dev/paused"
 
 def budget(cluster, app, **limit):
     spec = {"selector": {"matchLabels": {"app": app}}, **limit}
-    cluster.api.apply({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec})
+    cluster.api.apply(
+        {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": app}, "spec": spec}
+    )
     until(lambda: cluster.api.get("PodDisruptionBudget", app)["status"].get("currentHealthy"), what="the budget")
 
 
@@ -217,7 +219,11 @@ def test_a_failed_change_goes_back_keeps_its_slot_and_evicts_only_once(cluster, 
     until(lambda: "Waiting" in node.agent.log())
     cluster.let_time_pass()
     cluster.assert_unharmed(*after)
-    assert (host.settings(), cluster.status()["syncStatus"], cluster.grants()[PF0]["stage"]) == (settings, "Failed", "Halted")
+    assert (host.settings(), cluster.status()["syncStatus"], cluster.grants()[PF0]["stage"]) == (
+        settings,
+        "Failed",
+        "Halted",
+    )
     cluster.api.delete("Deployment", "web")
     cluster.expect_allocatable(left=8, timeout=60)
     cluster.expect_settled()
@@ -233,7 +239,9 @@ def test_explain_tells_why_a_pod_has_or_lacks_its_device(cluster, node, host, tw
     assert f"has {host.vf(0)} on ens1f0 ({PF0}), by policy left: healthy" in has and "applied left" in has
     lacks = cluster.rootport("explain", "pod/default/hungry")
     assert "Insufficient openshift.io/left" in lacks and "4 of 4 healthy, 4 held by pod default/p0" in lacks
-    assert "no node serves it; rootport serves openshift.io/left, openshift.io/right" in cluster.rootport("explain", "pod/lost")
+    assert "no node serves it; rootport serves openshift.io/left, openshift.io/right" in cluster.rootport(
+        "explain", "pod/lost"
+    )
     cluster.rootport("explain", "pod/nobody", status=2)
     [report] = json.loads(cluster.rootport("status", "-o", "json"))["nodes"]
     assert (report["syncStatus"], report["problems"], len(report["pools"])) == ("Succeeded", [], 2)

@@ -28,7 +28,12 @@ def pool(cluster, node):
 def test_an_init_container_is_a_holder(cluster, node, host, pool):
     init = pod("x", {resource("fast"): 1})["spec"]["containers"][0] | {"name": "first"}
     cluster.api.create(pod("early", initContainers=[init]))
-    until(lambda: "running" in cluster.api.get("Pod", "early")["status"].get("initContainerStatuses", [{}])[0].get("state", {}))
+    until(
+        lambda: (
+            "running"
+            in cluster.api.get("Pod", "early")["status"].get("initContainerStatuses", [{}])[0].get("state", {})
+        )
+    )
     cluster.apply(vfio("fast", vfs=8, disruption="Wait"))
     cluster.expect_change("Waiting", "pod default/early")
     cluster.let_time_pass()
@@ -59,7 +64,12 @@ def test_a_finished_pod_is_no_holder_though_the_checkpoint_names_it(cluster, nod
 @pytest.mark.parametrize("grace", [None, 0], ids=["evicted", "force-deleted"])
 def test_an_ending_pod_is_a_holder_until_its_process_dies(cluster, node, host, pool, grace):
     mark = "ignores-sigterm"
-    cluster.run_pod("slow", command=f"trap '' TERM; while sleep 1; do : {mark}; done", spec={"terminationGracePeriodSeconds": 6}, fast=1)
+    cluster.run_pod(
+        "slow",
+        command=f"trap '' TERM; while sleep 1; do : {mark}; done",
+        spec={"terminationGracePeriodSeconds": 6},
+        fast=1,
+    )
     assert has_process(mark)
     if grace is None:
         cluster.apply(vfio("fast", vfs=8))

@@ -25,14 +25,18 @@ class Recorder:
         session = requests.Session()
         session.trust_env = False
         url = f"{plane.url}/apis/{API}/namespaces/{cluster.namespace}/sriovnetworknodestates?watch=true"
-        response = session.get(url, headers={"Authorization": f"Bearer {plane.token}"}, verify=plane.ca_file, stream=True)
+        response = session.get(
+            url, headers={"Authorization": f"Bearer {plane.token}"}, verify=plane.ca_file, stream=True
+        )
         threading.Thread(target=self._follow, args=(response,), daemon=True).start()
 
     def _follow(self, response):
         try:
             for line in response.iter_lines():
                 state = json.loads(line)["object"]
-                changing = any(c["phase"] in ("Withdrawn", "Applying") for c in state.get("status", {}).get("changes", []))
+                changing = any(
+                    c["phase"] in ("Withdrawn", "Applying") for c in state.get("status", {}).get("changes", [])
+                )
                 granted = any(grant["stage"] != "Blocked" for grant in grants_of(state).values())
                 (self._unavailable.add if changing or granted else self._unavailable.discard)(state["metadata"]["name"])
                 self.most = max(self.most, len(self._unavailable))
@@ -62,7 +66,9 @@ def limit(cluster, value):
 
 
 def resizing(hosts, count):
-    return {name for name, host in hosts.items() if any(line.endswith(f"sriov_numvfs {count}") for line in host.writes())}
+    return {
+        name for name, host in hosts.items() if any(line.endswith(f"sriov_numvfs {count}") for line in host.writes())
+    }
 
 
 def test_twenty_nodes_never_exceed_the_limit_across_a_leader_change(cluster, fleet):

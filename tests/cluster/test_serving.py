@@ -50,7 +50,9 @@ def test_two_policies_split_a_pf_a_pod_gets_its_vf_and_deleting_them_restores_it
     cluster.expect_allocatable(kernel=4, dpdk=4)
     assert cluster.expect_policy("dpdk")["matchedDevices"] == 4
     assert [vf[:2] for vf in host.settings()["vfs"]] == [("iavf", "9000")] * 4 + [("vfio-pci", None)] * 4
-    assert cluster.api.get("Node", "node-a")["metadata"]["labels"]["sriovnetwork.openshift.io/device-plugin"] == "Enabled"
+    assert (
+        cluster.api.get("Node", "node-a")["metadata"]["labels"]["sriovnetwork.openshift.io/device-plugin"] == "Enabled"
+    )
 
     cluster.run_pod("app", dpdk=2, kernel=1)
     given = devices_of(node, "app", "dpdk")
@@ -60,7 +62,9 @@ def test_two_policies_split_a_pf_a_pod_gets_its_vf_and_deleting_them_restores_it
     [kernel_vf] = devices_of(node, "app", "kernel")
     info = Path(f"/var/run/k8s.cni.cncf.io/devinfo/dp/openshift.io-kernel-{kernel_vf}-device.json")
     assert json.loads(info.read_text())["pci"]["pci-address"] == kernel_vf
-    table = cluster.control_plane.kubectl("get", "sriovnetworknodestates,sriovnetworknodepolicies", "-n", cluster.namespace)
+    table = cluster.control_plane.kubectl(
+        "get", "sriovnetworknodestates,sriovnetworknodepolicies", "-n", cluster.namespace
+    )
     assert "Succeeded" in table and "Applied" in table
 
     cluster.end_pod("app")

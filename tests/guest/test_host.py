@@ -61,7 +61,9 @@ def test_apply_changes_hand_made_vfs_only_where_the_host_does_not_need_them(gues
     with tarfile.open(fileobj=io.BytesIO(guest.read_bytes("/tmp/tree.tar"))) as archive:
         archive.extractall(tmp_path, filter="tar")
     captured = json.loads(programs.run("discover", "--root", tmp_path, "-o", "json").stdout)["sriov"]["interfaces"]
-    assert [(pf["pciAddress"], pf["deviceID"], pf["totalvfs"]) for pf in captured] == [(a, "10c9", 7) for a in guest.pfs]
+    assert [(pf["pciAddress"], pf["deviceID"], pf["totalvfs"]) for pf in captured] == [
+        (a, "10c9", 7) for a in guest.pfs
+    ]
     assert (captured[1]["name"], captured[1]["mac"]) == (nic.name, nic.link()["address"])
     assert [(vf["vfID"], vf["driver"], vf.get("name")) for vf in captured[1]["Vfs"]] == [
         (0, "igbvf", first),
@@ -80,7 +82,16 @@ def test_an_agent_killed_in_mid_change_converges_and_restores(guest, control_pla
     guest.run(["ip", "link", "set", nic.name, "down"])
     manifests = [policy("kernel", f"{nic.name}#0-0", 3, mtu=4000), vfio("dpdk", f"{nic.name}#1-2", 3)]
     guest.write("/tmp/policies/a.json", write(control_plane.dir / "killed.json", *manifests).read_text())
-    command = ["rootport", "agent", "--config-dir", "/tmp/policies", "--state-dir", "/tmp/killed", "--kubelet-dir", "/tmp/k"]
+    command = [
+        "rootport",
+        "agent",
+        "--config-dir",
+        "/tmp/policies",
+        "--state-dir",
+        "/tmp/killed",
+        "--kubelet-dir",
+        "/tmp/k",
+    ]
 
     agent = guest.spawn(command)
     until(lambda: "create 3 VFs" in agent.log(), 120, "the change to begin")

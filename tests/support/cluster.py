@@ -140,7 +140,10 @@ class Cluster:
             assert now and now["metadata"]["uid"] == before["metadata"]["uid"]
             assert "deletionTimestamp" not in now["metadata"]
             assert now["status"]["phase"] == "Running", now["status"]
-            assert now["status"]["containerStatuses"][0]["containerID"] == before["status"]["containerStatuses"][0]["containerID"]
+            assert (
+                now["status"]["containerStatuses"][0]["containerID"]
+                == before["status"]["containerStatuses"][0]["containerID"]
+            )
 
     def end_pod(self, name):
         self.api.delete("Pod", name)

@@ -1,0 +1,61 @@
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.kubelet import FakeKubelet
+from tests.support.machine import SimulatedHost
+from tests.support.manifests import write
+from tests.support.programs import Daemons
+
+
+class Site:
+    """A simulated host, a policy directory, a fake kubelet, and `rootport agent --config-dir` between them."""
+
+    def __init__(self, directory, daemons, description):
+        self.host = SimulatedHost(directory / "host", description)
+        self.kubelet = FakeKubelet(directory / "k")
+        self.policies = directory / "policies"
+        self.policies.mkdir()
+        self.run_dir = directory / "run"
+        self.agent = None
+        self._daemons = daemons
+
+    def want(self, *objects, file="policies.json"):
+        write(self.policies / file, *objects)
+
+    def start(self, *arguments):
+        places = ["--config-dir", self.policies, "--kubelet-dir", self.kubelet.dir, "--run-dir", self.run_dir]
+        self.agent = self._daemons.start("agent", *self.host.arguments, *places, *arguments)
+        return self.agent
+
+    def restart(self, *arguments):
+        self.agent.kill()
+        self.kubelet.connections.clear()
+        return self.start(*arguments)
+
+
+@pytest.fixture
+def make_site():
+    sites = []
+    # pytest's own directories are too deep for sockets.
+    with tempfile.TemporaryDirectory(dir="/tmp") as name, Daemons(Path(name)) as daemons:
+
+        def make(description="sriov"):
+            sites.append(site := Site(Path(name, str(len(sites))), daemons, description))
+            site.kubelet.start()
+            return site
+
+        yield make
+        for site in sites:
+            site.kubelet.stop()
+
+
+@pytest.fixture
+def site(make_site):
+    return make_site()
+
+
+@pytest.fixture
+def host(tmp_path):
+    return SimulatedHost(tmp_path / "host")

@@ -1,0 +1,104 @@
+"""What needs limits shorter than the command line's, or a look inside the process."""
+
+import asyncio
+import socket
+import tempfile
+from pathlib import Path
+
+import grpc
+import pytest
+
+from agent import families
+from agent.core.state import NodeStatus
+from agent.kubelet.channel import connect
+from agent.kubelet.paths import Paths
+from agent.node.agent import Agent
+from agent.node.card import Options
+from agent.sriov.api import STATE
+from tests.support.manifests import PF0, PF1
+
+
+def spec(**counts):
+    pfs = {"first": PF0, "second": PF1}
+    interfaces = [
+        {"pciAddress": pfs[name], "numVfs": count, "vfGroups": [{"resourceName": name, "vfRange": f"0-{count - 1}"}]}
+        for name, count in counts.items()
+    ]
+    return STATE.read({"computed": True, "interfaces": interfaces})
+
+
+def scenario(host, body, **options):
+    async def run():
+        agent = Agent(
+            host.machine, families.nodes(host.machine), host.state, Paths(kubelet=Path("/nowhere")), Options(**options)
+        )
+
+        async def status(holds):
+            await agent.until(lambda: holds(agent.status(cards, NodeStatus())))
+            return agent.status(cards, NodeStatus())
+
+        async with asyncio.timeout(30), agent.running():
+            [cards] = agent.families
+            await body(cards, status)
+
+    asyncio.run(run())
+
+
+def test_an_overdue_write_is_reported_and_the_change_goes_on_when_it_returns(host):
+    async def body(cards, status):
+        host.fault("hang", f"{PF0}/sriov_numvfs")
+        cards.order(spec(first=2, second=2), 1)
+        hung = await status(lambda now: now["syncStatus"] == "Failed" and "pools" in now and len(now["changes"]) == 1)
+        assert f"{PF0}: the step to create 2 VFs has not ended" in hung["lastSyncError"]
+        assert [pool["resource"] for pool in hung["pools"]] == ["openshift.io/second"]
+        host.heal()
+        assert len((await status(lambda now: now["syncStatus"] == "Succeeded"))["pools"]) == 2
+
+    scenario(host, body, write_seconds=0.5)
+
+
+def test_status_names_a_generation_only_once_it_is_true(host):
+    async def body(cards, status):
+        host.fault("hang", "vf 1 mac")
+        cards.order(spec(first=5), 2)
+        await status(lambda now: "changes" in now)
+        cards.order(spec(), 3)
+        assert "observedGeneration" not in await status(lambda now: True)
+        host.heal()
+        await status(lambda now: now.get("observedGeneration") == 3)
+        assert host.count() == 0
+
+    scenario(host, body)
+
+
+def test_a_spec_cannot_name_files_outside_the_agents_directories(host):
+    async def body(cards, status):
+        escaping = {"pciAddress": PF0, "numVfs": 1, "vfGroups": [{"resourceName": "../x", "vfRange": "0-0"}]}
+        cards.order(STATE.read({"computed": True, "interfaces": [escaping, escaping | {"pciAddress": "../y"}]}), 1)
+        assert "is not a resource" in (await status(lambda now: now["syncStatus"] == "Failed"))["lastSyncError"]
+        assert host.writes() == [] and sorted(cards.executors) == [PF0, PF1]
+
+    scenario(host, body)
+
+
+def test_calls_to_kubelet_carry_the_authority_localhost():
+    """Strict servers refuse grpcio's default, the escaped socket path."""
+
+    async def first_bytes(path):
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(path))
+            listener.listen()
+            listener.setblocking(False)
+            loop, data = asyncio.get_running_loop(), b""
+            async with asyncio.timeout(30), connect(path) as channel:
+                call = channel.unary_unary("/v1beta1.Registration/Register")(b"")
+                with (await loop.sock_accept(listener))[0] as peer:
+                    await loop.sock_sendall(peer, bytes.fromhex("000000 04 00 00000000"))  # An empty SETTINGS frame.
+                    while b"user-agent" not in data:
+                        data += await loop.sock_recv(peer, 4096)
+                with pytest.raises(grpc.aio.AioRpcError):
+                    await call
+            return data
+
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        assert b":authority\x09localhost" in asyncio.run(first_bytes(Path(name, "kubelet.sock")))

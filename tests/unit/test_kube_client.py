@@ -1,0 +1,147 @@
+"""The API client, against a server that misbehaves in ways that the real one cannot be told to."""
+
+import asyncio
+import json
+import ssl
+import subprocess
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from agent.core.meta import Object
+from agent.core.tasks import background
+from agent.kube.cache import Cache
+from agent.kube.client import NODES, ApiError, Client
+from agent.kube.credentials import Access
+
+
+def node(name, version, **metadata):
+    return {"metadata": {"name": name, "resourceVersion": str(version), **metadata}}
+
+
+def listing(version, *items):
+    return web.json_response({"metadata": {"resourceVersion": str(version)}, "items": items})
+
+
+async def stream(request, *events, then_silence=True):
+    response = web.StreamResponse()
+    await response.prepare(request)
+    for kind, item in events:
+        await response.write(json.dumps({"type": kind, "object": item}).encode() + b"\n")
+    if then_silence:
+        await asyncio.Event().wait()
+    return response
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """Serves a handler over TLS on loopback, and gives a client that finds it as a pod would."""
+    subject = ["-subj", "/CN=lab", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", "key", "-out", "ca.crt"]
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    subprocess.run(["openssl", "req", "-x509", *key, *subject], cwd=tmp_path, check=True, capture_output=True)
+    (tmp_path / "token").write_text("first\n")
+
+    @asynccontextmanager
+    async def serve(handler, kubeconfig=False):
+        tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        tls.load_cert_chain(tmp_path / "ca.crt", tmp_path / "key")
+        runner = web.ServerRunner(web.Server(handler, handler_cancellation=True), shutdown_timeout=0.1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        port = runner.addresses[0][1]
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(port))
+        config = {
+            "clusters": [
+                {"name": "c", "cluster": {"server": f"https://127.0.0.1:{port}", "certificate-authority": "ca.crt"}}
+            ],
+            "users": [{"name": "u", "user": {"tokenFile": "token"}}],
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+            "current-context": "x",
+        }
+        (tmp_path / "config").write_text(json.dumps(config))
+        access = Access(kubeconfig=str(tmp_path / "config") if kubeconfig else None, service_account=tmp_path)
+        try:
+            async with asyncio.timeout(30), Client(access, "test") as client:
+                yield client
+        finally:
+            await runner.cleanup()
+
+    return serve
+
+
+def test_a_watch_survives_silence_and_410_and_reports_a_missed_deletion_once(serve):
+    asked, events, done = [], [], asyncio.Event()
+
+    async def handler(request):
+        asked.append(request.query.get("resourceVersion") if "watch" in request.query else "list")
+        match len(asked):
+            case 1:
+                return listing(10, node("a", 1), node("b", 2), node("odd", 3, labels=7))
+            case 2:
+                return await stream(request, ("BOOKMARK", node("", 50)))
+            case 3:
+                return await stream(request, ("ERROR", {"code": 410}), then_silence=False)
+            case 4:
+                return listing(60, node("a", 1))
+        done.set()
+        return await stream(request)
+
+    async def run():
+        async with serve(handler) as client:
+            cache = Cache(client, NODES, Object, silence=0.3)
+            cache.listen(lambda old, new: events.append((old and old.metadata.name, new and new.metadata.name)))
+            async with background(cache.run()):
+                await done.wait()
+
+    asyncio.run(run())
+    assert asked == ["list", "10", "50", "list", "60"]
+    assert events == [(None, "a"), (None, "b"), ("b", None)]
+
+
+def test_a_late_event_never_undoes_the_answer_to_our_own_write(serve):
+    patched = asyncio.Event()
+
+    async def handler(request):
+        if request.method == "PATCH":
+            return web.json_response(node("a", 30, labels={"ours": "yes"}))
+        if "watch" not in request.query:
+            return listing(10, node("a", 1))
+        await patched.wait()
+        return await stream(
+            request, ("MODIFIED", node("a", 20)), ("ADDED", node("b", 21, labels={"big": "x" * 300_000}))
+        )
+
+    async def run():
+        async with serve(handler) as client:
+            cache, arrived = Cache(client, NODES, Object), asyncio.Event()
+            cache.listen(lambda old, new: new.metadata.name == "b" and arrived.set())
+            async with background(cache.run()):
+                await cache.synced.wait()
+                await cache.patch("a", {})
+                patched.set()
+                await arrived.wait()
+                return cache.items["a"].metadata.labels
+
+    assert asyncio.run(run()) == {"ours": "yes"}
+
+
+@pytest.mark.parametrize("kubeconfig", [False, True], ids=["service account", "kubeconfig"])
+def test_a_rotated_token_is_picked_up_with_no_failed_request(serve, tmp_path, kubeconfig):
+    accepted = ["Bearer first"]
+
+    async def handler(request):
+        return web.json_response({}, status=200 if request.headers.get("Authorization") == accepted[0] else 401)
+
+    async def run():
+        async with serve(handler, kubeconfig) as client:
+            assert await client.request("GET", "/") == b"{}"
+            accepted[0] = "Bearer second"
+            with pytest.raises(ApiError) as raised:
+                await client.request("GET", "/")
+            assert raised.value.status == 401
+            (tmp_path / "token").write_text("second")
+            assert await client.request("GET", "/") == b"{}"
+
+    asyncio.run(run())
