@@ -31,6 +31,7 @@ class Device:
     policy: str
     terms: Hashable = None  # What its holder was promised. A change to this disturbs the device.
     problem: str = ""  # Why it is unhealthy.
+    may_vanish: bool = False  # Someone else decides whether it exists. Otherwise its absence is a fault.
     numa_node: int | None = None
     nodes: tuple[DeviceNode, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)  # For its family's `environment`.

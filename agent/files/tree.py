@@ -89,10 +89,16 @@ def _as_json(text: str) -> str | None:
         return None
 
 
+def _too_deep(line: int) -> InputError:
+    return problem(line, f"it is nested deeper than the limit of {MAX_DEPTH}", "flatten it")
+
+
 def _syntax_error(error: yaml.YAMLError, text: str) -> InputError:
     mark = getattr(error, "problem_mark", None)
     if mark is None:
         return InputError("it holds characters that are not text", remedy="save it as plain YAML or JSON")
+    if "nesting depth" in str(error):  # The parser reads ahead, and may reach its own limit first.
+        return _too_deep(mark.line + 1)
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
     remedy = "indent with spaces, not tabs" if "\t" in line else "check the indentation, quotes and brackets there"
     return problem(mark.line + 1, f"this is not valid YAML or JSON: {getattr(error, 'problem', '')}", remedy)
@@ -114,7 +120,7 @@ class _Reader:
     def _node(self, event: Any, depth: int) -> Node:
         line = event.start_mark.line + 1
         if depth > MAX_DEPTH:
-            raise problem(line, f"it is nested deeper than the limit of {MAX_DEPTH}", "flatten it")
+            raise _too_deep(line)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), line)
         before = self._values

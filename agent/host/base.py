@@ -29,6 +29,9 @@ class Host:
         descriptor = os.open(self.locate(path), os.O_RDONLY | os.O_NONBLOCK)
         try:
             return os.read(descriptor, _MAX_ATTRIBUTE).decode(errors="replace").strip()
+        except OSError as error:
+            error.filename = path
+            raise
         finally:
             os.close(descriptor)
 

@@ -29,6 +29,7 @@ NO_MAC = "00:00:00:00:00:00"
 DEVLINK_ESWITCH_GET = 29
 # With statistics, the VF list outgrows its 16-bit length field near 222 VFs.
 VFS_WITHOUT_STATISTICS = 1 | 8
+_LINK_HEADERS = 32
 _SCOPE_LINK, _TABLE_LOCAL, _PROTOCOL_KERNEL = 253, 255, 2
 
 
@@ -39,7 +40,7 @@ class DevlinkMessage(genlmsg):  # type: ignore[misc]
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LinkDetails:
     alt_names: tuple[str, ...] = ()
-    vf_macs: Mapping[int, str] = field(default_factory=dict)  # Empty if the driver does not report them.
+    vf_macs: Mapping[int, str] = field(default_factory=dict)  # Drivers leave out some VFs, or all.
 
 
 def encode(message_class: Any, kind: int, flags: int, attributes: Mapping[str, object], /, **fields: object) -> bytes:
@@ -71,14 +72,17 @@ def details(host: Host, index: int) -> LinkDetails:
     replies = host.netlink(NETLINK_ROUTE, encode(ifinfmsg, rtnl.RTM_GETLINK, NLM_F_REQUEST, attributes, index=index))
     if not replies:
         return LinkDetails()
-    link = decode(ifinfmsg, replies[0])
+    link, end = decode(ifinfmsg, replies[0]), _LINK_HEADERS
+    # pyroute2 hands over an attribute that runs past the end as raw bytes, or with entries missing.
+    while end + 4 <= len(replies[0]):
+        end += max(4, (struct.unpack_from("=H", replies[0], end)[0] + 3) & ~3)
+    if end != len(replies[0]):
+        raise _cut_short()
     vfs, names = link.get_attr("IFLA_VFINFO_LIST"), link.get_attr("IFLA_PROP_LIST")
     macs = [vf.get_attr("IFLA_VF_MAC") for vf in vfs.get_attrs("IFLA_VF_INFO")] if vfs is not None else []
-    if macs and (None in macs or len(macs) != link.get_attr("IFLA_NUM_VF")):
-        raise _cut_short()
     return LinkDetails(
         alt_names=tuple(names.get_attrs("IFLA_ALT_IFNAME")) if names is not None else (),
-        vf_macs={mac["vf"]: mac["mac"] for mac in macs},
+        vf_macs={mac["vf"]: mac["mac"] for mac in macs if mac},
     )
 
 

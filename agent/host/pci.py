@@ -93,12 +93,15 @@ def bind(host: Host, address: str, wanted: str | None) -> None:
 
     The override stays set while a named driver is bound, so that no other driver can take the function back.
     """
-    if override(host, address) != (wanted or ""):
-        host.write(f"{DEVICES}/{address}/driver_override", wanted or "")
     current = driver(host, address)
-    if current and (current == wanted if wanted else current not in USERSPACE_DRIVERS):
-        return
-    if current:
+    right = bool(current) and (current == wanted if wanted else current not in USERSPACE_DRIVERS)
+    if wanted and override(host, address) != wanted:
+        host.write(f"{DEVICES}/{address}/driver_override", wanted)
+    if current and not right:
         host.write(f"{BUS}/drivers/{current}/unbind", address)
+    if not wanted and override(host, address):
+        host.write(f"{DEVICES}/{address}/driver_override", "")
+    if right:
+        return
     # Unlike drivers_probe, a driver's own file reports why it would not take the function.
     host.write(f"{BUS}/drivers/{wanted}/bind" if wanted else f"{BUS}/drivers_probe", address)

@@ -22,6 +22,7 @@ PODS = Resource(api_version="v1", name="Pod", plural="pods")
 MERGE_PATCH = "application/merge-patch+json"
 _REQUEST_SECONDS = 30
 _CREDENTIALS_SECONDS = 300
+_READ_RETRIES = 6
 _PAGE = 250
 
 
@@ -108,8 +109,16 @@ class Client:
         params: Mapping[str, str] | None = None,
         seconds: float = _REQUEST_SECONDS,
     ) -> bytes:
-        async with self._open(method, path, body, params, aiohttp.ClientTimeout(total=seconds)) as response:
-            return await response.read()
+        # A busy or starting server answers 429. To an eviction, the same status is a budget's final word.
+        retries = _READ_RETRIES if method == "GET" else 0
+        while True:
+            try:
+                async with self._open(method, path, body, params, aiohttp.ClientTimeout(total=seconds)) as response:
+                    return await response.read()
+            except ApiError as error:
+                if error.status != 429 or (retries := retries - 1) < 0:
+                    raise
+            await asyncio.sleep(0.5)
 
     async def get(self, path: str, wanted: type[T]) -> T | None:
         try:

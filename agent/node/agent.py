@@ -162,6 +162,6 @@ class Agent:
 
 def _ready_to_serve(cards: Cards) -> bool:
     return all(
-        executor.card.saved.applied is None or (executor.serving and executor.answered == executor.orders)
-        for executor in cards.executors.values()
+        e.card.saved.applied is None or (e.serving and (e.answered == e.orders or e.card.saved.changing))
+        for e in cards.executors.values()
     )

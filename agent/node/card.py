@@ -83,6 +83,7 @@ class Card:
         self.withdrawn: frozenset[str] = frozenset()
         self._context = context
         self._entry = self.saved.seen
+        self._served: CardSpec | None = None
         self._offered: set[str] = set()
 
     def entry(self) -> Json | None:
@@ -135,7 +136,10 @@ class Card:
         elif self.error:
             devices = [replace(device, problem=self.error) for device in self.devices]
         else:
-            devices = self.family.devices(self.now, self.saved.applied)
+            expected = self.devices if self._served == self.saved.applied else ()
+            gone = {d.id: replace(d, problem=f"a device of {d.card} is gone") for d in expected if not d.may_vanish}
+            devices = list((gone | {d.id: d for d in self.family.devices(self.now, self.saved.applied)}).values())
+        self._served = self.saved.applied
         withdrawn = self.withdrawn if withdrawn is None else frozenset(withdrawn)
         if (devices, withdrawn) != (self.devices, self.withdrawn):
             self.devices, self.withdrawn = devices, withdrawn

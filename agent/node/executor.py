@@ -86,7 +86,8 @@ class Executor:
             await self._carry_out(changing.spec, changing.devices)
         repair = await self._repair() if (restoring := card.saved.restoring) else None
         if self._wanted == card.saved.applied:
-            await card.save(failure=None, reboot_asked="")
+            if self._current.known:  # Having no spec yet, after a restart, is not a revert.
+                await card.save(failure=None, reboot_asked="")
             card.publish(())
         elif (change := await self._pursue()) and change.phase == "Withdrawn":
             return change

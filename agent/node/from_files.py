@@ -57,7 +57,7 @@ class Directory:
                 self._store.save("files", saved)
                 self._saved = saved
         except RootportError as error:
-            self.messages.append(f"{error}. Nothing is changed until then")
+            self.messages.append(f"{error} (until then, nothing is changed)")
             return None
         return Inputs.of(each for inputs in files.values() for each in inputs)
 
@@ -72,10 +72,10 @@ class Directory:
             except InputError as error:
                 if path.name in self._saved:
                     files[path.name] = self._recall(path.name)
-                    self.messages.append(f"{error}. Its last valid form stays in force")
+                    self.messages.append(f"{error} (its last valid form stays in force)")
                 else:
                     unknown = True
-                    self.messages.append(f"{error}. The file is left out until then")
+                    self.messages.append(f"{error} (until then, the file is left out)")
         if unknown:  # It may be a file that has just gone, under a new name.
             present = {(each.kind.name, each.name) for inputs in files.values() for each in inputs}
             for name in self._saved.keys() - files.keys():

@@ -47,6 +47,7 @@ class Nic(Model, frozen=True, kw_only=True):
     up: bool = True
     alt_names: tuple[str, ...] = ()
     acs: bool = True
+    admin_macs: bool = True
     switchdev: bool = False
 
 
@@ -202,12 +203,13 @@ class Nics:
         name = self._name(request["index"])
         address = self._machine.read(f"{_NET}/{name}/sim_function")
         attributes: dict[str, object] = {"IFLA_IFNAME": name}
-        if (request.get_attr("IFLA_EXT_MASK") or 0) & 1:
+        nic = self._machine.card(address)
+        if nic and nic.admin_macs and (request.get_attr("IFLA_EXT_MASK") or 0) & 1:
             vfs = pci.virtual_functions(self._machine, address)
             macs = ([["IFLA_VF_MAC", {"vf": index, "mac": self._admin_mac(vf)}]] for index, vf in vfs.items())
             attributes["IFLA_NUM_VF"] = len(vfs)
             attributes["IFLA_VFINFO_LIST"] = {"attrs": [["IFLA_VF_INFO", {"attrs": mac}] for mac in macs]}
-        if (nic := self._machine.card(address)) and nic.alt_names:
+        if nic and nic.alt_names:
             attributes["IFLA_PROP_LIST"] = {"attrs": [["IFLA_ALT_IFNAME", alt] for alt in nic.alt_names]}
         return encode(ifinfmsg, rtnl.RTM_NEWLINK, 0, attributes, index=request["index"])
 
@@ -227,7 +229,10 @@ class Nics:
         if wanted := request.get_nested("IFLA_VFINFO_LIST", "IFLA_VF_INFO", "IFLA_VF_MAC"):
             before_write(machine, f"link {name} vf {wanted['vf']} mac {wanted['mac']}")
             with machine.locked():
-                vf = machine.link(f"{DEVICES}/{machine.read(f'{_NET}/{name}/sim_function')}/virtfn{wanted['vf']}")
+                pf = machine.read(f"{_NET}/{name}/sim_function")
+                if not (machine.card(pf) and machine.card(pf).admin_macs):
+                    raise refuse(errno.EOPNOTSUPP)
+                vf = machine.link(f"{DEVICES}/{pf}/virtfn{wanted['vf']}")
                 if vf is None or int(wanted["mac"][:2], 16) & 1:
                     raise refuse(errno.EINVAL)
                 machine.put(f"{DEVICES}/{vf}", sim_admin_mac=wanted["mac"])

@@ -15,6 +15,7 @@ _numbers = itertools.count()
 def install_crds(control_plane):
     control_plane.kubectl("apply", "-f", "-", stdin=programs.run("crds").stdout)
     control_plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    control_plane.kubectl("get", "sriovnetworknodestates,sriovnetworknodepolicies")  # Waits for their storage.
 
 
 def ready(item):

@@ -115,6 +115,10 @@ def test_vfio_needs_no_vf_driver(tmp_path):
     assert [vf.driver for vf in test.look().vfs] == ["vfio-pci", "vfio-pci", "", ""]
 
 
+def test_a_nic_with_no_admin_macs_still_gives_vfs(tmp_path):
+    assert [device.problem for device in bench(tmp_path, adminMacs=False).apply(vfio("a"))] == [""] * 4
+
+
 def test_a_vf_inside_a_pod_is_healthy_and_needs_nothing(tmp_path):
     test = bench(tmp_path)
     test.apply(policy("a", mtu=9000))

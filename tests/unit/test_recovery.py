@@ -216,7 +216,7 @@ def test_a_broken_file_keeps_its_last_valid_form_across_restarts_and_renames(sit
     site.start()
     kubelet.expect(FAST, host.vfs(range(4)))
     site.want(policy("fast", numVFs=8))
-    until(lambda: "did you mean numVfs?. Its last valid form stays" in site.agent.log())
+    until(lambda: "did you mean numVfs? (its last valid form stays" in site.agent.log())
     site.want(vfio("dpdk", "ens1f1", 2), file="other.yaml")
     site.restart()
     kubelet.expect(DPDK, host.vfs([0, 1], PF1))

@@ -25,8 +25,9 @@ class SriovNode:
         self._host = host
 
     def claims(self, function: PciFunction) -> bool:
-        capable = self._host.exists(f"{DEVICES}/{function.address}/sriov_totalvfs")
-        return capable and function.pci_class.startswith(_NETWORK_CLASS)
+        path = f"{DEVICES}/{function.address}"
+        is_nic = function.pci_class[:2] == _NETWORK_CLASS if function.pci_class else self._host.exists(f"{path}/net")
+        return is_nic and self._host.exists(f"{path}/sriov_totalvfs")
 
     def observe(self, function: PciFunction) -> Pf:
         return inventory.observe(self._host, function)

@@ -94,7 +94,13 @@ def _load_vf_driver(host: Host, address: str) -> None:
 
 
 def _set_mac(host: Host, pf: str, vf: int, mac: str) -> None:
-    _while_busy(lambda: links.set_vf_mac(host, _link(host, pf).index, vf, mac))
+    index = _link(host, pf).index
+    try:
+        _while_busy(lambda: links.set_vf_mac(host, index, vf, mac))
+    except OSError as error:
+        # Some drivers have no admin MACs, and a DPU keeps them to itself; neither reports any.
+        if error.errno not in (errno.EOPNOTSUPP, errno.EPERM) or vf in links.details(host, index).vf_macs:
+            raise
 
 
 def _vf(host: Host, pf: str, index: int) -> str:

@@ -128,6 +128,7 @@ def _is_uplink(host: Host, path: str) -> bool:
 
 def _read_pf(host: Host, address: str) -> Pf:
     path = f"{DEVICES}/{address}"
+    vendor, device_id, _ = (pci.read_id(host, address, name) for name in ("vendor", "device", "class"))
     total_vfs = _number(host, f"{path}/sriov_totalvfs")
     driver, link = pci.driver(host, address), read_link(host, address)
     if not driver:
@@ -142,8 +143,8 @@ def _read_pf(host: Host, address: str) -> Pf:
     modules = {"vfio-pci": f"{BUS}/drivers/{VFIO}", "vhost_net": "/sys/class/misc/vhost-net"}
     return Pf(
         address=address,
-        vendor=pci.read_id(host, address, "vendor"),
-        device_id=pci.read_id(host, address, "device"),
+        vendor=vendor,
+        device_id=device_id,
         driver=driver,
         link=_with_host_use(host, link, addresses),
         link_type=_LINK_TYPES.get(host.read(f"{path}/net/{link.name}/type"), ""),

@@ -35,6 +35,7 @@ def _device(pf: Pf, vf: Vf, group: VfGroup, spec: Interface, locate: Callable[[s
         # A vfio VF's MTU is its application's business.
         terms=VFIO if group.device_type == VFIO else group.mtu,
         problem=_problem(pf, vf, group),
+        may_vanish=spec.externally_managed,
         numa_node=None if group.exclude_topology else pf.numa_node,
         nodes=tuple(DeviceNode(path=path, host_path=locate(outside)) for path, outside in nodes.items()),
         details=details,
