@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTOC = $(BIN)/python -m grpc_tools.protoc -Iagent/kubelet/stubs=proto proto/*.proto
 
-.PHONY: demo test lint generate check-generated pins
+.PHONY: demo test bench lint generate check-generated pins
 
 demo: .venv/runtime-installed
 	$(BIN)/rootport demo
@@ -10,6 +10,10 @@ demo: .venv/runtime-installed
 # LANES="unit cluster" picks lanes; ARGS="-k reboot" goes to pytest.
 test: .venv/dev-installed
 	$(BIN)/python -m tests.lanes $(LANES) -- $(ARGS)
+
+bench: .venv/dev-installed
+	$(BIN)/python -m tests.lab.install cluster
+	$(BIN)/python -m tests.lab.enter $(BIN)/python -m benchmarks.registration
 
 lint: .venv/dev-installed check-generated
 	$(BIN)/ruff check .

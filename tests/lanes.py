@@ -7,12 +7,31 @@ import compileall
 import os
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.lab import programs
 
-LANES = ("unit", "cluster", "guest")
+LANES = ("cluster", "unit", "guest")
+# Lanes mostly wait, so two share even a small machine well.
+AT_ONCE = 2
 NO_TESTS_SELECTED = 5
+
+
+def run_lane(lane, extra, *, alone):
+    """Whether it passed, and a line that says so."""
+    if reason := lane != "unit" and programs.missing(lane):
+        return os.environ.get("ROOTPORT_ALL_LANES") != "1", f"{lane} lane: LEFT OUT, because {reason}"
+    print(f"{lane} lane: running", flush=True)
+    enter = [] if lane == "unit" else [sys.executable, "-m", "tests.lab.enter"]
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        argv = [*enter, sys.executable, "-m", "pytest", f"tests/{lane}", *extra]
+        status = subprocess.call(argv, stdout=None if alone else output, stderr=subprocess.STDOUT)
+        output.seek(0)
+        print(output.read(), end="", flush=True)
+    passed = status == 0 or (status == NO_TESTS_SELECTED and bool(extra))
+    return passed, f"{lane} lane: {'passed' if passed else 'FAILED'}"
 
 
 def main(arguments):
@@ -22,28 +41,13 @@ def main(arguments):
         return f"there is no lane {unknown.pop()}; choose from {', '.join(LANES)}"
     # Tests start hundreds of processes, some under emulation; none should have to compile.
     compileall.compile_dir("agent", quiet=1)
-    if (
-        (in_lab := [lane for lane in lanes if lane != "unit"])
-        and os.geteuid() == 0
-        and Path("/etc/debian_version").exists()
-    ):
-        subprocess.run(
-            [sys.executable, "-m", "tests.lab.install", in_lab[-1] if len(in_lab) == 1 else "guest"], check=False
-        )
-
-    failed, summary = False, []
-    for lane in lanes:
-        if reason := lane != "unit" and programs.missing(lane):
-            failed |= os.environ.get("ROOTPORT_ALL_LANES") == "1"
-            summary.append(f"{lane} lane: LEFT OUT, because {reason}")
-            continue
-        enter = [] if lane == "unit" else [sys.executable, "-m", "tests.lab.enter"]
-        status = subprocess.call([*enter, sys.executable, "-m", "pytest", f"tests/{lane}", *extra])
-        passed = status == 0 or (status == NO_TESTS_SELECTED and extra)
-        failed |= not passed
-        summary.append(f"{lane} lane: {'passed' if passed else 'FAILED'}")
-    print("\n".join(summary))
-    return int(failed)
+    if set(lanes) != {"unit"} and os.geteuid() == 0 and Path("/etc/debian_version").exists():
+        # If this fails, the lanes say what they lack.
+        subprocess.call([sys.executable, "-m", "tests.lab.install", "guest" if "guest" in lanes else "cluster"])
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        results = list(threads.map(lambda lane: run_lane(lane, extra, alone=len(lanes) == 1), lanes))
+    print("\n".join(line for _, line in results))
+    return int(not all(passed for passed, _ in results))
 
 
 if __name__ == "__main__":

@@ -55,13 +55,9 @@ class Endpoint:
                 if kubelet != last_tried:
                     failures, last_tried = 0, kubelet
                 try:
-                    # A starting kubelet deletes every socket, including those bound a moment too early.
-                    if self._server is None or identity(self._socket) != self._bound:
-                        await self._bind()
-                        registered_with = None
+                    await self._keep_bound()
                     if kubelet and (kubelet != registered_with or not self.service.streams):
-                        await self._register()
-                        registered_with, failures = kubelet, 0
+                        registered_with, failures = await self._register(), 0
                         continue
                 except (grpc.aio.AioRpcError, OSError, RuntimeError) as error:
                     failures += 1
@@ -78,7 +74,9 @@ class Endpoint:
         finally:
             await self._stop()
 
-    async def _bind(self) -> None:
+    async def _keep_bound(self) -> None:
+        if self._server and identity(self._socket) == self._bound:
+            return
         await self._stop()  # Stopping unlinks the path, whoever has it by then.
         self._socket.parent.mkdir(parents=True, exist_ok=True)
         server = grpc.aio.server()
@@ -93,11 +91,17 @@ class Endpoint:
             await server.stop(None)
             self.service.streams.clear()
 
-    async def _register(self) -> None:
+    async def _register(self) -> object:
+        """Returns the identity of the kubelet that took it."""
         request = pb.RegisterRequest(
             version="v1beta1", endpoint=self._socket.name, resource_name=self._resource, options=OPTIONS
         )
+        # A starting kubelet deletes every socket, and only then listens. Told of one that it has just
+        # deleted, it would dial for 10 s; so see that it listens first, and look at our socket after that.
+        _, probe = await asyncio.open_unix_connection(self._kubelet)
+        probe.close()
         kubelet = identity(self._kubelet)
+        await self._keep_bound()
         async with connect(self._kubelet) as channel:
             await RegistrationStub(channel).Register(request, timeout=_REGISTER_SECONDS)  # type: ignore[no-untyped-call]
         log.info("registered %s with kubelet", self._resource)
@@ -106,4 +110,5 @@ class Endpoint:
         while not self.service.streams and identity(self._kubelet) == kubelet:
             self.wake.clear()
             if not await wait_for(self.wake, deadline - asyncio.get_running_loop().time()):
-                return
+                break
+        return kubelet

@@ -41,12 +41,13 @@ class FakeKubelet:
         self.plugins.mkdir(parents=True, exist_ok=True)
         (directory / "pods").mkdir(exist_ok=True)
         self.connections = {}
+        self.dangling = []  # Registrations of a socket that was not there; the real one dials those for 10 s.
         self._entries = []
         self._server = None
 
     def start(self):
         for socket in self.plugins.glob("*.sock"):
-            socket.unlink()
+            socket.unlink(missing_ok=True)
         self._server = grpc.server(ThreadPoolExecutor(4))
         add_RegistrationServicer_to_server(self, self._server)
         self._server.add_insecure_port(f"unix:{self.plugins}/kubelet.sock")
@@ -61,6 +62,8 @@ class FakeKubelet:
 
     def Register(self, request, context):
         assert request.version == "v1beta1"
+        if not (self.plugins / request.endpoint).exists():
+            self.dangling.append(request.endpoint)
         self.connections[request.resource_name] = Connection(self.plugins / request.endpoint)
         return pb.Empty()
 

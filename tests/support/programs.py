@@ -25,8 +25,9 @@ def run(*arguments, status=0, stdin=None):
 class Daemons:
     """Ends them all after a test. None may have hit an error that it had no words for."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, *, quiet=False):
         self._directory = directory
+        self._quiet = quiet
         self._started = []
 
     def start(self, *arguments, env=None):
@@ -40,5 +41,6 @@ class Daemons:
     def __exit__(self, *_):
         for process in self._started:
             process.kill()
-            print(f"--- {process.log_path.name}\n{process.log()[-5000:]}")
+            if not self._quiet:
+                print(f"--- {process.log_path.name}\n{process.log()[-5000:]}")
         assert not [process.log_path for process in self._started if "Traceback" in process.log()]

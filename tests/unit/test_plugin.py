@@ -242,6 +242,7 @@ def test_twenty_kubelet_restarts_lose_no_update_and_leak_nothing(site):
         assert kubelet.connections[FAST].socket.exists()
         if restart == 2:
             early = usage()
+    assert kubelet.dangling == []
     until(lambda: all(now <= then + 2 for now, then in zip(usage(), early, strict=True)), what=f"usage like {early}")
 
 
