@@ -13,6 +13,9 @@ class _Group(click.Group):
         except RootportError as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(2 if isinstance(error, InputError) else 1)
+        except PermissionError as error:
+            click.echo(f"error: {error.filename}: {error.strerror}; run as root", err=True)
+            ctx.exit(1)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -116,6 +116,9 @@ def apply(
     machine, state = options.open_host(simulate, state_dir)
     planned = _plan(machine, state, inputs, labels, resource_prefix, kubelet_dir)
     _raise_first([card for card in planned.previews if isinstance(card.error, Refusal)], inputs)
+    if planned.previews and planned.matches and not any(planned.matches.values()):
+        reason = "no policy selects a card, so every card that was configured would be restored"
+        raise InputError(reason, remedy="check the selectors; to restore, apply `kind: List` with `items: []`")
     show.previews([card for card in planned.previews if not card.error])
     paths = options.kubelet_paths(kubelet_dir)
     agent = Agent(machine, families.nodes(machine), state, paths, Options(settle_seconds=0))
@@ -148,6 +151,8 @@ def _load(*groups: tuple[Path, ...]) -> "list[Input]":
 
     loaded = Manifests(families.apis()).load(options.need_files(*groups))
     show.warn(loaded.notices)
+    if loaded.skipped and not loaded.inputs:
+        raise InputError("nothing in the files configures a device", remedy="check that they are the right ones")
     return loaded.inputs
 
 

@@ -1,6 +1,7 @@
 """Options that several commands share, and what they stand for."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,9 +31,16 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 def _labels(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
+    pairs = tuple(pair for each in pairs for pair in each.split(","))
     if bad := [pair for pair in pairs if "=" not in pair[1:]]:
         raise click.BadParameter(f"{bad[0]!r} is not KEY=VALUE")
     return dict(pair.split("=", 1) for pair in pairs) or None
+
+
+def _namespace(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise click.BadParameter(f"{name!r} is not a namespace's name")
+    return name
 
 
 host = _together(
@@ -64,7 +72,7 @@ cluster = _together(
     click.option(
         "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, the pod's service account, ~/.kube/config."
     ),
-    click.option("-n", "--namespace", metavar="NAME", help="The namespace of rootport's objects."),
+    click.option("-n", "--namespace", metavar="NAME", callback=_namespace, help="The namespace of rootport's objects."),
 )
 
 

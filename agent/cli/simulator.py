@@ -50,4 +50,5 @@ def simulator(simulate: str | None, state_dir: Path | None, action: str, argumen
             case _:
                 click.echo("\n".join(machine.writes()) if action == "writes" else machine.locate(""))
     except OSError as error:
-        raise click.ClickException(f"{action} {' '.join(arguments)}: {error.strerror}") from error
+        remedy = "`rootport discover` lists its names and addresses"
+        raise InputError(f"{error.strerror}", remedy=remedy, source=f"{action} {' '.join(arguments)}") from error

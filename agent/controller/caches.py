@@ -24,6 +24,12 @@ class _NodeStatus(Model, frozen=True, kw_only=True):
 class Node(Object, frozen=True, kw_only=True):
     status: _NodeStatus = _NodeStatus()
 
+    def allocatable(self, resource: str) -> int:
+        quantity = self.status.allocatable.get(resource, "0")
+        digits = quantity.rstrip("kKMi")  # Kubernetes writes 1000 as 1k.
+        scale = {"k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}.get(quantity[len(digits) :], 1)
+        return int(digits) * scale if digits.isdecimal() else 0
+
 
 class State(Object, Generic[Inventory], frozen=True, kw_only=True):
     spec: msgspec.Raw = msgspec.Raw(b"{}")  # A fraction of the size of the decoded form.

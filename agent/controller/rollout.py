@@ -171,8 +171,7 @@ class Rollout:
 
     def _await_withdrawal(self, change: Change, grant: Grant, node: Node, attempts: _Attempts) -> Grant:
         """Evicting sooner would have the scheduler send replacements to devices that kubelet then refuses."""
-        shown = node.status.allocatable
-        if change.phase == "Withdrawn" and all(_count(shown.get(r, "0")) <= n for r, n in change.allocatable.items()):
+        if change.phase == "Withdrawn" and all(node.allocatable(r) <= n for r, n in change.allocatable.items()):
             return replace(grant, stage="Apply", since=timestamp())
         if (left := self._patience.withdrawal - _age(grant)) > 0:
             self._again_in(left)
@@ -227,10 +226,3 @@ def _given_back(change: Change, grant: Grant, reason: str) -> Grant:
 def _age(grant: Grant) -> float:
     since = parse_timestamp(grant.since)
     return (datetime.now(UTC) - since).total_seconds() if since else float("inf")
-
-
-def _count(quantity: str) -> int:
-    """Kubernetes writes 1000 as 1k."""
-    scale = {"k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}
-    digits = quantity.rstrip("kKMi")
-    return int(digits) * scale.get(quantity[len(digits) :], 1) if digits.isdecimal() else 0

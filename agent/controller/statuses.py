@@ -93,7 +93,8 @@ def _counted(status: InputStatus, policy: str, specs: Specs) -> tuple[InputStatu
     if failed:
         verdict = "Failed", failed[0]
     elif not matched:
-        verdict = "NoMatch", "it selects no card on the nodes that it selects" if selected else "it selects no node"
+        why = next((note for outcome in selected.values() for note in outcome.notes), "it selects no card on its nodes")
+        verdict = "NoMatch", why if selected else "it selects no node"
     elif not devices:
         verdict = "Overridden", overridden[0] if overridden else ""
     elif pending:

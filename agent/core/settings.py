@@ -126,6 +126,7 @@ class Input:
     spec: Any
     paused: bool = False
     source: str = ""
+    namespace: str = ""  # As a file gave it.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Policy files: the same manifests that a cluster takes."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ _METADATA = (
 class Loaded:
     inputs: list[Input] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    skipped: int = 0
 
 
 def manifest_files(directory: Path) -> list[Path]:
@@ -36,7 +38,8 @@ def manifest_files(directory: Path) -> list[Path]:
 
 
 def _is_special(path: Path) -> bool:
-    return path.exists() and not path.is_file()
+    # Unlike Path's, these never raise; a file that cannot be reached says why when it is read.
+    return os.path.exists(path) and not os.path.isfile(path)
 
 
 def refuse_duplicates(inputs: Iterable[Input]) -> None:
@@ -57,7 +60,7 @@ class Manifests:
         """All of the files and directories, or an InputError."""
         loaded = Loaded()
         for path in paths:
-            files = manifest_files(path) if path.is_dir() else [path]
+            files = manifest_files(path) if os.path.isdir(path) else [path]
             if not files:
                 raise InputError("it holds no manifests", remedy=f"add {', '.join(SUFFIXES)} files", source=str(path))
             for file in files:
@@ -78,6 +81,7 @@ class Manifests:
         kind = self._kind(node)
         if isinstance(kind, str):
             loaded.notices.append(f"{source}: line {node.line}: skipped a {kind}, which configures no device")
+            loaded.skipped += 1
             return
         top = mapping(node, "", ("apiVersion", "kind", "metadata", "spec", "status"))
         nothing = Node({}, node.line)
@@ -88,6 +92,7 @@ class Manifests:
             raise problem(metadata["name"].line, f"{name[:60]!r} is not an object name", remedy, "metadata.name")
         if ignored := kind.ignores(name):
             loaded.notices.append(f"{source}: line {node.line}: {ignored}")
+            loaded.skipped += 1
             return
         try:
             annotations = typed(metadata.get("annotations", nothing), dict[str, str], "metadata.annotations")
@@ -95,7 +100,11 @@ class Manifests:
         except InputError as error:
             where = f"{located(error, node).source}: {kind.name} {name}"
             raise InputError(error.reason, remedy=error.remedy, field=error.field, source=where) from error
-        loaded.inputs.append(Input(kind=kind, name=name, spec=spec, paused=is_paused(annotations), source=source))
+        for each in spec.ignored() if kind in SETTINGS_KINDS else ():
+            loaded.notices.append(f"{source}: {kind.name} {name}: spec.{each} has no effect in rootport")
+        namespace = _text(metadata, "namespace", "metadata.", node.line) if "namespace" in metadata else ""
+        paused = is_paused(annotations)
+        loaded.inputs.append(Input(kind=kind, name=name, spec=spec, paused=paused, source=source, namespace=namespace))
 
     def _kind(self, node: Node) -> Kind | str:
         """Our kind, or the name of one to skip. A near miss is never skipped: that would remove its policy."""

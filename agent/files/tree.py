@@ -55,17 +55,18 @@ def parse(data: bytes) -> list[Node]:
     if len(data) > MAX_BYTES:
         raise InputError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB", remedy="split it into several files")
     text = _decode(data)
-    if not text.strip():
+    try:
+        documents = _Reader(text).documents()
+    except yaml.YAMLError as error:
+        if (rewritten := _as_json(text)) is None:
+            raise _syntax_error(error, text) from error
+        documents = _Reader(rewritten).documents()
+    if not documents:
         # More often a failed redirection, or a file caught half-written, than a wish to remove everything.
         raise InputError(
             "it is empty", remedy="remove the file, or write `kind: List` and `items: []` to ask for nothing"
         )
-    try:
-        return _Reader(text).documents()
-    except yaml.YAMLError as error:
-        if (rewritten := _as_json(text)) is not None:
-            return _Reader(rewritten).documents()
-        raise _syntax_error(error, text) from error
+    return documents
 
 
 def _decode(data: bytes) -> str:
@@ -101,6 +102,10 @@ def _syntax_error(error: yaml.YAMLError, text: str) -> InputError:
         return _too_deep(mark.line + 1)
     line = "".join(text.splitlines()[mark.line : mark.line + 1])
     remedy = "indent with spaces, not tabs" if "\t" in line else "check the indentation, quotes and brackets there"
+    if "\u00a0" in text:
+        remedy = "replace the file's non-breaking spaces with plain ones"
+    elif "```" in text:
+        remedy = "remove the ``` lines"
     return problem(mark.line + 1, f"this is not valid YAML or JSON: {getattr(error, 'problem', '')}", remedy)
 
 

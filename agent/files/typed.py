@@ -59,6 +59,15 @@ def _shape(node: Node) -> str:
     return "nothing" if node.value is None else "a list" if isinstance(node.value, list) else "a mapping"
 
 
+def _refuse_nulls(node: Node, field: str) -> None:
+    """Where dropping one would widen a selection: an unfilled template should not select every NIC."""
+    for key, child in node.value.items() if isinstance(node.value, dict) else ():
+        if child.value is None:
+            raise problem(
+                child.line, "it has no value", 'give one, write "" if it is empty, or remove the key', _join(field, key)
+            )
+
+
 def _value(node: Node, wanted: inspect.Type, field: str) -> Any:
     match wanted:
         case inspect.Metadata():
@@ -72,15 +81,16 @@ def _value(node: Node, wanted: inspect.Type, field: str) -> Any:
         case inspect.StructType():
             fields = {each.encode_name: each for each in wanted.fields}
             entries = mapping(node, field, fields)
+            if wanted.cls.__name__.endswith("Selector"):
+                _refuse_nulls(node, field)
             for name, each in fields.items():
                 if each.required and name not in entries:
                     raise problem(node.line, "this is required", "add it", _join(field, name))
             return {key: _value(child, fields[key].type, _join(field, key)) for key, child in entries.items()}
         case inspect.DictType():
-            mapping(node, field)
-            assert isinstance(node.value, dict)
-            # Dropping a null would widen a selector, so it is refused like any other wrong value.
-            return {key: _value(child, wanted.value_type, _join(field, key)) for key, child in node.value.items()}
+            entries = mapping(node, field)
+            _refuse_nulls(node, field)
+            return {key: _value(child, wanted.value_type, _join(field, key)) for key, child in entries.items()}
         case inspect.VarTupleType():
             if not isinstance(node.value, list):
                 raise problem(node.line, f"expected a list, found {_shape(node)}", "put it in [brackets]", field)

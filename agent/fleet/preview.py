@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from agent.controller.evictions import find_pods
+from agent.core.errors import InputError
 from agent.core.family import ControlFamily, compile_node
 from agent.core.meta import Json
 from agent.core.settings import Input, Inputs
@@ -19,6 +20,10 @@ from agent.node.survey import Preview, Sighting, preview
 
 def overlay(view: View, changed: Sequence[Input]) -> Inputs:
     """As `kubectl apply` would leave things: objects that the files do not name stay."""
+    for each in changed:
+        if each.namespace not in ("", view.namespace):
+            reason = f"{each.kind.name} {each.name} would have no effect in {each.namespace}"
+            raise InputError(reason, remedy=f"write {view.namespace}", field="metadata.namespace", source=each.source)
     replaced = {(each.kind.name, each.name) for each in changed}
     kept = [v for v in view.verdicts if (v.kind.name, v.item.metadata.name) not in replaced]
     unreadable = (v.item.metadata.name for v in kept if v.valid is None)

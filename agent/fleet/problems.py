@@ -18,6 +18,9 @@ def of_cluster(view: View) -> list[str]:
         else:
             idle = (c for c in verdict.item.status.conditions if c.reason in ("Ignored", "NoMatch", "Overridden"))
             problems += [f"{name} has no effect: {each.message}" for each in idle]
+    for verdict in view.elsewhere:
+        name = f"{verdict.kind.name} {verdict.item.metadata.namespace}/{verdict.item.metadata.name}"
+        problems.append(f"{name} has no effect; move it to namespace {view.namespace}")
     return problems
 
 
@@ -30,6 +33,11 @@ def of_node(view: View, state: NodeState) -> list[str]:
     problems = [f"{change.card}: {_message(view, state, change)}" for change in status.changes]
     problems += [entry["error"] for entry in state.inventory if "error" in entry]
     problems += [f"{pool.resource}: {problem}" for pool in status.pools for problem in pool.problems]
+    problems += [
+        f"{pool.resource}: the Node shows {shown} of {pool.healthy}; if that lasts, check the agent and kubelet"
+        for pool in status.pools
+        if (shown := view.nodes[state.node].allocatable(pool.resource)) < pool.healthy
+    ]
     return list(dict.fromkeys([*problems, *status.warnings]))
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from agent.controller.caches import Node
 from agent.controller.inputs import InputObject, Verdict, in_force, judge
 from agent.controller.main import LEASE
 from agent.core.errors import InputError
 from agent.core.family import FamilyApi
-from agent.core.meta import Json, Object, convert
+from agent.core.meta import Json, Kind, Object, convert
 from agent.core.settings import SETTINGS_KINDS, Inputs
 from agent.core.state import Grant, NodeStatus, read_grants
-from agent.kube.client import NODES, Client, url
+from agent.kube.client import NAMESPACES, NODES, ApiError, Client, url
 from agent.kube.lease import leader
 
 
@@ -32,9 +33,10 @@ class NodeState:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class View:
     namespace: str
-    nodes: dict[str, Object]
+    nodes: dict[str, Node]
     states: list[NodeState]
     verdicts: list[Verdict]
+    elsewhere: list[Verdict]  # In other namespaces, where they do nothing.
     leader: str
 
     @property
@@ -53,16 +55,27 @@ async def read(client: Client, families: Sequence[FamilyApi], namespace: str | N
             f"there are node states in {', '.join(namespaces)}", field="--namespace", remedy="name one of them"
         )
     namespace = next(iter(namespaces), namespace or client.access.namespace())
+    if not namespaces and not await client.get(url(NAMESPACES, name=namespace), Object):
+        raise InputError(f"there is no namespace {namespace}", field="--namespace", remedy="name the controller's")
     kinds = (*SETTINGS_KINDS, *(api.policy for api in families))
+    verdicts = [judge(kind, item) for kind in kinds for item in await _everywhere(client, kind, namespace)]
     return View(
         namespace=namespace,
-        nodes={node.metadata.name: node for node in await client.items(url(NODES), Object)},
+        nodes={node.metadata.name: node for node in await client.items(url(NODES), Node)},
         states=[_node_state(api, state) for api in families for state in found[api.name]],
-        verdicts=[
-            judge(kind, item) for kind in kinds for item in await client.items(url(kind, namespace), InputObject)
-        ],
+        verdicts=[each for each in verdicts if each.item.metadata.namespace == namespace],
+        elsewhere=[each for each in verdicts if each.item.metadata.namespace != namespace],
         leader=await leader(client, namespace, LEASE),
     )
+
+
+async def _everywhere(client: Client, kind: Kind, namespace: str) -> list[InputObject]:
+    try:
+        return await client.items(url(kind), InputObject)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return await client.items(url(kind, namespace), InputObject)
 
 
 def _node_state(api: FamilyApi, state: _State) -> NodeState:

@@ -84,7 +84,7 @@ class Snapshot(Host):
         super().__init__(root.resolve())
         if not os.path.isdir(self.locate("/sys/bus/pci/devices")):
             remedy = "name the directory that holds the captured sys/"
-            raise InputError("it has no sys/bus/pci/devices", remedy=remedy, source=str(root))
+            raise InputError("it has no sys/bus/pci/devices that can be read", remedy=remedy, source=str(root))
 
     def locate(self, path: str) -> str:
         resolved: list[str] = []

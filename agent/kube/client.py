@@ -18,6 +18,7 @@ from agent.kube.credentials import Access, Credentials
 
 T = TypeVar("T")
 NODES = Resource(api_version="v1", name="Node", plural="nodes", namespaced=False)
+NAMESPACES = Resource(api_version="v1", name="Namespace", plural="namespaces", namespaced=False)
 PODS = Resource(api_version="v1", name="Pod", plural="pods")
 MERGE_PATCH = "application/merge-patch+json"
 _REQUEST_SECONDS = 30
@@ -181,6 +182,9 @@ class Client:
                     if response.status == 401 and rejected is None:
                         rejected = credentials
                         continue
+                    if response.status == 401:
+                        source = self.access.kubeconfig or "the service account"
+                        raise ApiError(401, f"{credentials.server} refuses the credentials of {source}; renew them")
                     if response.status >= 300:
                         raise _refusal(response.status, path, await response.read())
                     yield response
@@ -188,7 +192,8 @@ class Client:
             except (aiohttp.ClientError, TimeoutError) as error:
                 if isinstance(error, aiohttp.ClientSSLError):
                     self._loaded = float("-inf")  # The CA or our certificate may have been replaced.
-                reason = str(error) or "it did not answer in time"
+                cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+                reason = f"{str(cause) or 'it did not answer in time'}; check that kubectl can"
                 raise ApiError(0, f"cannot reach the API server at {credentials.server}: {reason}") from error
 
 

@@ -50,6 +50,7 @@ class Elector:
         self._name = name
         self._seconds = seconds
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._trouble: int | None = None  # So that one outage is logged once.
         self._seen: tuple[str, float] = ("", 0.0)  # The version last seen, and when it was first seen.
 
     async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -99,9 +100,12 @@ class Elector:
                 spec |= {"acquireTime": now, "leaseTransitions": lease.spec.lease_transitions + 1}
             await self._write(lease, spec)
         except ApiError as error:
-            if error.status != 409:
-                log.warning("lease %s/%s: %s", self._namespace, self._name, error)
+            if error.status not in (409, self._trouble):
+                advice = "; create it, or pass --namespace" if error.status == 404 else ""
+                log.warning("lease %s/%s: %s%s", self._namespace, self._name, error, advice)
+            self._trouble = error.status
             return None
+        self._trouble = None
         return True
 
     async def _release(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -79,6 +80,8 @@ class Endpoint:
             return
         await self._stop()  # Stopping unlinks the path, whoever has it by then.
         self._socket.parent.mkdir(parents=True, exist_ok=True)
+        if not os.access(self._socket.parent, os.W_OK):  # gRPC would not say why it cannot bind.
+            raise PermissionError(f"{self._socket.parent} is not writable by this user")
         server = grpc.aio.server()
         add_DevicePluginServicer_to_server(self.service, server)  # type: ignore[no-untyped-call]
         server.add_insecure_port(f"unix:{self._socket}")

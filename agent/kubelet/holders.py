@@ -1,6 +1,7 @@
 """Which pods hold which devices. No one source tells it all, so the answer is their union."""
 
 import logging
+import os
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -105,7 +106,7 @@ class Holders:
 
     async def _list(self) -> list[Holder] | None:
         """Every pod, those with no devices too; None if kubelet does not answer."""
-        if not self._paths.pod_resources.exists():
+        if not os.path.exists(self._paths.pod_resources):
             return None
         try:
             async with connect(self._paths.pod_resources) as channel:

@@ -19,6 +19,7 @@ class Assessment:
     retired: frozenset[str]  # Leaving their pool because their policy is gone.
     gated: frozenset[str]  # Disturbed, and still meant to be advertised: withdrawing them takes a slot.
     entering: Mapping[str, str]  # Untouched, but new to a pool: device ID to resource.
+    departing: frozenset[str]  # Policies that selected the card, and no longer do.
     patience: str  # Why nobody may be evicted for this change, if so.
 
     @property
@@ -51,10 +52,10 @@ def assess(
     plan = family.plan(card, wanted, originals)
     old = {device.id: device for device in family.devices(card, applied)} if applied else {}
     new = {device.id: device for device in family.devices(card, wanted)} if wanted else {}
-    leaving = {i for i in old if i not in new or new[i].resource != old[i].resource}
-    disturbed = plan.disturbs | leaving | {i for i in old.keys() - leaving if new[i].terms != old[i].terms}
+    moving = {i for i in old if i not in new or new[i].resource != old[i].resource}
+    disturbed = plan.disturbs | moving | {i for i in old.keys() - moving if new[i].terms != old[i].terms}
     gone = set(applied.policies if applied else ()) - set(wanted.policies if wanted else ())
-    retired = frozenset(i for i in leaving if wanted is None or old[i].policy in gone)
+    retired = frozenset(i for i in moving if wanted is None or old[i].policy in gone)
     patience = ""
     if wanted is None or gone:
         patience = "removing a policy evicts nobody"
@@ -68,5 +69,6 @@ def assess(
         retired=retired,
         gated=disturbed.intersection(old) - retired,
         entering={i: new[i].resource for i in new.keys() - old.keys() - disturbed},
+        departing=frozenset(gone),
         patience=patience,
     )

@@ -1,14 +1,14 @@
 """All cards of one family, and that family's part of the node's status."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from agent.core.devices import PciFunction, Pool
-from agent.core.errors import RootportError
+from agent.core.errors import Refusal, RootportError
 from agent.core.meta import Json
 from agent.core.pci import ADDRESS
 from agent.core.state import CardSpec, Change, Grant, NodeSpec
@@ -87,10 +87,22 @@ class Cards:
 
     def _executor(self, address: str) -> Executor:
         if address not in self.executors:
-            executor = self.executors[address] = Executor(Card(self.family, address, self._context), self._context)
+            card = Card(self.family, address, self._context)
+            executor = self.executors[address] = Executor(card, self._context, self._objection)
             executor.orders = self._orders(address)
             self._spawn(self._run(executor))
         return self.executors[address]
+
+    def _objection(self, policies: Collection[str]) -> None:
+        """An edit that moves a policy to a card which refuses it must not take down what it had before."""
+        for card, spec in ((executor.card, executor.orders.spec) for executor in self.executors.values()):
+            if spec and spec != card.saved.applied and set(policies) & set(spec.policies) and card.now is not None:
+                try:
+                    self.family.plan(card.now, spec, card.saved.originals)
+                except Refusal as refusal:
+                    if culprits := tuple(name for name in refusal.policies if name in policies):
+                        reason = f"it stays on this card, because {refusal.reason}"
+                        raise Refusal(reason, remedy=refusal.remedy, policies=culprits, field=refusal.field) from None
 
     async def _run(self, executor: Executor) -> None:
         await executor.run()

@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import logging
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _RESYNC_SECONDS = 300
 _GAP_SECONDS = 0.02  # Between passes, so that a burst of events causes few of them.
 _LONGEST_RETRY_SECONDS = 300
+_REFUSED_SECONDS = 30  # The reason may lie with another card, whose events do not wake this one.
 _STEPS_SHOWN = 20
 
 
@@ -42,8 +43,10 @@ class Orders:
 
 
 class Executor:
-    def __init__(self, card: Card, context: Context) -> None:
+    def __init__(self, card: Card, context: Context, objection: Callable[[Collection[str]], None]) -> None:
+        """`objection` raises Refusal if another card refuses one of the policies that are leaving this one."""
         self.card = card
+        self._objection = objection
         self.orders = Orders()
         self.answered: Orders | None = None  # The orders that `change` is the answer to.
         self.change: Change | None = None
@@ -145,8 +148,10 @@ class Executor:
         card, orders, wanted = self.card, self._current, self._wanted
         try:
             found = assess(card.family, card.now, card.saved.applied, wanted, card.saved.originals, drain=orders.drain)
+            self._objection(found.departing)
         except Refusal as refusal:
             self._serve(())
+            self._again_in(_REFUSED_SECONDS)
             await self._ask_for_reboot(refusal)
             return replace(self._report("Refused", str(refusal)), policies=refusal.policies or self._policies)
         failure = self._last_failure

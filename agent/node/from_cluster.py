@@ -39,12 +39,14 @@ async def _follow(agent: Agent, cards: Cards, client: Client, namespace: str, no
         generation, annotations = (state.metadata.generation, state.metadata.annotations) if state else (0, {})
         cards.order(spec, generation, read_grants(annotations))
 
-    cache.listen(lambda old, new: take_spec())
     async with background(cache.run()):
         await cache.synced.wait()
+        await agent.until(lambda: cards.looked)  # A change is judged against all cards.
+        cache.listen(lambda old, new: take_spec())
         take_spec()
         if node not in cache.items:
-            log.info("%s %s/%s does not exist yet; the controller makes it", kind.name, namespace, node)
+            advice = "if the controller does not make it, check --node-name, --namespace and configDaemonNodeSelector"
+            log.warning("there is no %s %s/%s yet; %s", kind.name, namespace, node, advice)
         await agent.read_allocations()
         changed, failures, first = agent.listen(), 0, True
         while True:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from agent.core.errors import InputError, RootportError
 from agent.core.family import Compiled, ControlFamily, compile_node
 from agent.core.meta import Json, Labels, Model, plain
 from agent.core.settings import Input, Inputs
-from agent.core.tasks import background
+from agent.core.tasks import background, wait_for
 from agent.files.manifests import Manifests, manifest_files, refuse_duplicates
 from agent.host.files import CONTENTS, watch
 from agent.node.agent import Agent
@@ -19,6 +20,7 @@ from agent.node.saved import Store
 
 log = logging.getLogger(__name__)
 _QUIET_SECONDS = 0.3  # Editors save by renaming the old file away first.
+_LINK_SECONDS = 5
 
 
 def compile_host(control: ControlFamily, inputs: Inputs, labels: Labels | None, inventory: list[Json]) -> Compiled:
@@ -42,6 +44,7 @@ class Directory:
         self._store = store
         self._saved = store.load("files", dict[str, list[_SavedInput]]) or {}
         self.messages: list[str] = []
+        self.has_links = False
 
     def read(self) -> Inputs | None:
         """None if what is wanted cannot be told."""
@@ -64,7 +67,9 @@ class Directory:
     def _read_files(self) -> dict[str, list[Input]]:
         files: dict[str, list[Input]] = {}
         unknown = False
-        for path in manifest_files(self._path):
+        paths = manifest_files(self._path)
+        self.has_links = any(map(os.path.islink, paths))
+        for path in paths:
             try:
                 loaded = self._manifests.load([path])
                 files[path.name] = loaded.inputs
@@ -99,7 +104,8 @@ async def follow_directory(agent: Agent, controls: Sequence[ControlFamily], path
     async def reread() -> None:
         nonlocal inputs
         while True:
-            await edited.wait()
+            # An edit to a link's target makes no event here.
+            await wait_for(edited, _LINK_SECONDS if directory.has_links else None)
             while edited.is_set():
                 edited.clear()
                 await asyncio.sleep(_QUIET_SECONDS)
@@ -118,16 +124,23 @@ async def follow_directory(agent: Agent, controls: Sequence[ControlFamily], path
                 spec = compiled.spec if compiled else None
                 if spec != cards.spec or not cards.heard.is_set():
                     cards.order(spec, cards.generation + 1)
-                messages += notices(compiled) if compiled else []
+                messages += notices(control, inputs, compiled) if inputs and compiled else []
             for message in messages:
                 if message not in said:
                     log.warning("%s", message)
             said = messages
 
 
-def notices(compiled: Compiled) -> list[str]:
-    return [
-        f"policy {name}: {note}"
-        for name, outcome in compiled.outcomes.items()
-        for note in (outcome.notes if outcome.cards else ["it selects no card on this host"])
-    ]
+def notices(control: ControlFamily, inputs: Inputs, compiled: Compiled) -> list[str]:
+    found = (
+        ["configDaemonNodeSelector has no effect outside a cluster"]
+        if inputs.config.config_daemon_node_selector
+        else []
+    )
+    for name in inputs.named(control.api.policy):
+        if outcome := compiled.outcomes.get(name):
+            notes = outcome.notes or (() if outcome.cards else ("it selects no card on this host",))
+        else:
+            notes = ("its nodeSelector does not match this host's labels",)
+        found += (f"policy {name}: {note}" for note in notes)
+    return found

@@ -24,6 +24,7 @@ class HostPlan:
     specs: list[NodeSpec] = field(default_factory=list)
     previews: list[Preview] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    matches: dict[str, bool] = field(default_factory=dict)  # Whether each policy for this host selects a card.
 
 
 async def plan_host(
@@ -39,7 +40,8 @@ async def plan_host(
     for (control, family), sightings in zip(halves, seen, strict=True):
         compiled = compile_host(control, inputs, labels, [sighting.entry for sighting in sightings])
         result.specs.append(compiled.spec)
-        result.notices += notices(compiled)
+        result.notices += notices(control, inputs, compiled)
+        result.matches |= {name: outcome.cards > 0 for name, outcome in compiled.outcomes.items()}
         for each in preview(family, sightings, compiled.spec):
             if found := each.assessment:
                 each.holders = found.in_the_way(await occupancy.of(found.concerned, family.uses(each.sighting.card)))

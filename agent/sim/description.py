@@ -1,6 +1,7 @@
 """Host descriptions: the built-in ones, and users' files."""
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,9 +24,9 @@ def load(name: str, hardware: Mapping[str, type[Hardware]]) -> tuple[str, Json]:
     if name in built_in:
         return name, _read(built_in[name], hardware)
     path = Path(name)
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise InputError(
-            f"{name!r} is not a built-in host or a file", field="--simulate", remedy=suggest(name, built_in)
+            f"{name!r} is not a built-in host or a readable file", field="--simulate", remedy=suggest(name, built_in)
         )
     digest = hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]
     try:

@@ -9,7 +9,7 @@ from tests.lab.api import ApiError
 from tests.lab.wait import until
 from tests.support import programs
 from tests.support.cluster import POLICY, STATE, ready
-from tests.support.manifests import PF0, PF1, config, manifest, policy
+from tests.support.manifests import PF0, PF1, config, manifest, policy, write
 
 KEEP_UNTIL = "sriovnetwork.openshift.io/keep-state-until"
 LABEL = "sriovnetwork.openshift.io/device-plugin"
@@ -142,6 +142,22 @@ def test_policies_and_settings_say_what_became_of_them(cluster):
     until(lambda: ready(cluster.get("SriovOperatorConfig", "default")).get("message") == "ignored: enableInjector")
     until(lambda: "1% to 100%" in ready(cluster.get("SriovNetworkPoolConfig", "odd")).get("message", ""))
     assert "agent has never reported" in cluster.rootport("status")
+
+
+def test_a_wrong_namespace_is_never_a_silent_all_clear(cluster, tmp_path):
+    kubeconfig = ["--kubeconfig", cluster.control_plane.kubeconfig]
+    assert "no namespace nope" in programs.run("status", *kubeconfig, "-n", "nope", status=2).stderr
+    astray = manifest(POLICY, "astray", policy("a")["spec"], namespace="default")
+    path = write(tmp_path / "p.json", astray)
+    assert (
+        "no effect in default"
+        in programs.run("plan", "--cluster", "-f", path, *cluster.arguments("admin"), status=2).stderr
+    )
+    cluster.api.create(astray)
+    try:
+        assert f"default/astray has no effect; move it to namespace {cluster.namespace}" in cluster.rootport("status")
+    finally:
+        cluster.api.delete(POLICY, "astray")
 
 
 def test_a_state_outlives_its_node_until_its_time_is_up(cluster):

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.support.machine import SimulatedHost, nic
-from tests.support.manifests import PF0, PF1, policy, vfio, write
+from tests.support.manifests import PF0, PF1, config, policy, vfio, write
 from tests.support.programs import run
 
 
@@ -94,10 +94,25 @@ def test_plan_changes_nothing_apply_does_it_once_and_an_empty_list_restores(host
     assert host.settings() == before and not list(host.state.glob("sriov/0*"))
 
 
+def test_a_wrong_file_or_a_misspelt_nic_restores_nothing(host, tmp_path):
+    run("apply", *host.arguments, "-f", write(tmp_path / "p.json", policy("a")))
+    for wrong in ({"apiVersion": "v1", "kind": "ConfigMap"}, policy("a", "ens1fo"), policy("default")):
+        run("apply", *host.arguments, "-f", write(tmp_path / "p.json", wrong), status=2)
+    assert host.count() == 4
+
+
+def test_what_has_no_effect_is_mentioned(host, tmp_path):
+    settings = config(configurationMode="systemd", configDaemonNodeSelector={"a": "b"})
+    path = write(tmp_path / "p.json", settings, policy("none", vfs=0), policy("far", nodeSelector={"x": "z"}))
+    warnings = run("plan", *host.arguments, "-f", path, "--label", "a=b,x=y").stderr
+    for words in ("configurationMode", "configDaemonNodeSelector", "none: numVfs is 0", "far: its nodeSelector"):
+        assert words in warnings
+
+
 def test_node_selectors_count_only_when_labels_are_given(host):
     plan = ["plan", *host.arguments, "-f", "examples/long-jobs.yaml", "--resource-prefix", "example.com"]
     assert "example.com/training" in run(*plan).stdout
-    assert "training" in run(*plan, "--label", "example.com/role=training").stdout
+    assert "training" in run(*plan, "--label", "a=b,example.com/role=training").stdout
     assert "Nothing to change" in run(*plan, "--label", "example.com/role=web").stdout
 
 
@@ -148,7 +163,9 @@ def test_a_failed_apply_goes_back_and_says_so(host, tmp_path):
     [
         (["plan", "-f", "absent.yaml"], "absent.yaml: cannot read it"),
         (["plan", "-f", "/dev/zero"], "limit of 4 MiB"),
+        (["plan", "-f", "x" * 300], "cannot read it"),
         (["plan"], "-f FILE"),
+        (["simulator", "link-down", "eth9"], "No such device"),
         (["plan", "-f", "examples", "--label", "role"], "KEY=VALUE"),
         (["plan", "-f", "examples", "--resource-prefix", "../x"], "--resource-prefix"),
         (["discover", "--simulate", "srov"], "did you mean sriov?"),

@@ -230,12 +230,23 @@ def test_a_broken_file_keeps_its_last_valid_form_across_restarts_and_renames(sit
     until(lambda: (host.count(), host.count(PF1)) == (0, 0))
 
 
-def test_a_refused_edit_keeps_the_pool_serving(site):
+def test_an_edit_to_a_linked_file_is_followed(site):
+    target = write(site.kubelet.dir / "elsewhere.json", policy("fast"))
+    (site.policies / "link.json").symlink_to(target)
+    site.start()
+    site.kubelet.expect(FAST, site.host.vfs(range(4)))
+    write(target, policy("fast", vfs=2))
+    site.kubelet.expect(FAST, site.host.vfs(range(2)))
+
+
+@pytest.mark.parametrize("pf", ["ens1f0", "ens1f1"])
+def test_a_refused_edit_keeps_the_pool_serving_even_if_it_names_another_nic(site, pf):
     site.want(policy("fast"))
     site.start()
     site.kubelet.expect(FAST, site.host.vfs(range(4)))
-    site.want(policy("fast", vfs=65))
-    until(lambda: "more than the 64" in site.agent.log())
+    site.want(policy("fast", pf, 65))
+    until(lambda: f"{PF0}: Refused" in site.agent.log())
+    assert "more than the 64" in site.agent.log() and site.host.count() == 4
     site.agent.kill()
     site.host.machine.reboot()
     site.restart()

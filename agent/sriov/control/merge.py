@@ -28,7 +28,7 @@ def outcomes(
     results = {}
     for name, policy in policies.items():
         selected = _selected(policy, pfs)
-        devices, notes = 0, []
+        devices, notes = 0, [] if policy.num_vfs else ["numVfs is 0, so it does nothing"]
         for pf in selected:
             label = pf.name or pf.pci_address
             groups = merged[pf.pci_address].vf_groups
