@@ -438,6 +438,9 @@ spec:
                             type: string
                           other:
                             type: string
+                          onHost:
+                            description: Seen on the host, and not in kubelet's records.
+                            type: boolean
                           resource:
                             type: string
                           devices:

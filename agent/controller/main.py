@@ -39,7 +39,7 @@ async def run(
     caches = Caches(client, namespace, families)
     specs = [Specs(family, caches, stale_delay()) for family in families]
     statuses = Statuses(caches.inputs, specs)
-    rollout = Rollout(client, caches, patience)
+    rollout = Rollout(client, caches, {each.family.api.name: each.queue.owes for each in specs}, patience)
 
     async def lead() -> None:
         # A warm cache may still lack the last leader's last writes, and a missed grant would be a slot too many.

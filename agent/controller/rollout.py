@@ -6,6 +6,7 @@ All progress is in the node states' grants and status, so any replica can take o
 import asyncio
 import logging
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -43,7 +44,11 @@ class _Attempts:
 
 
 class Rollout:
-    def __init__(self, client: Client, caches: Caches, patience: Patience) -> None:
+    def __init__(
+        self, client: Client, caches: Caches, outdated: Mapping[str, Callable[[str], bool]], patience: Patience
+    ) -> None:
+        """`outdated` says, for each family, whether a node's spec has yet to be recomputed."""
+        self._outdated = outdated
         self._client = client
         self._caches = caches
         self._patience = patience
@@ -114,15 +119,19 @@ class Rollout:
         new = {}
         for card, change in changes_of(state).items():
             grant = old.get(card)
-            # A request made for an older spec may be about to be cancelled.
-            if change.generation == state.metadata.generation and change.phase != "Applying":
-                about = (change.id, change.holders)
-                if card not in attempts or attempts[card].about != about:
-                    attempts[card] = _Attempts(about)
-                if change.phase not in ("Requested", "Withdrawn"):
-                    grant = _without_request(change, grant)
-                elif not paused:
-                    grant = await self._answer(change, grant, node, slots, attempts[card])
+            about = (change.id, change.holders)
+            if card not in attempts or attempts[card].about != about:
+                attempts[card] = _Attempts(about)
+            # A request made for an older spec, or for one that is about to be replaced, may be about to be cancelled.
+            current = change.generation == state.metadata.generation
+            if change.phase not in ("Requested", "Withdrawn"):
+                grant = _without_request(change, grant) if current and change.phase != "Applying" else grant
+            elif self._outdated[family](name):
+                self._again_in(0.1)
+            elif current and not paused:
+                grant = await self._answer(change, grant, node, slots, attempts[card])
+            if grant and grant.stage == "Withdraw":
+                grant = self._unless_unanswered(change, grant, attempts[card])
             if grant:
                 new[card] = grant
         if new != old or (GRANTS in state.metadata.annotations and not new):
@@ -140,7 +149,11 @@ class Rollout:
     ) -> Grant | None:
         current = grant if grant and grant.id == change.id else None
         if current and current.stage == "Withdraw":
-            return self._await_withdrawal(change, current, node, attempts)
+            # Evicting sooner would have the scheduler send replacements to devices that kubelet then refuses.
+            shown = all(node.allocatable(resource) <= count for resource, count in change.allocatable.items())
+            return (
+                replace(current, stage="Apply", since=timestamp()) if change.phase == "Withdrawn" and shown else current
+            )
         if current and current.stage == "Apply":
             return await self._evict(change, current, node, attempts)
         if change.phase == "Withdrawn":
@@ -169,10 +182,7 @@ class Rollout:
         # Otherwise the first pod's replacement would come back here and be evicted again, for ever.
         return await beyond_budget(self._client, pods) if evicted else ""
 
-    def _await_withdrawal(self, change: Change, grant: Grant, node: Node, attempts: _Attempts) -> Grant:
-        """Evicting sooner would have the scheduler send replacements to devices that kubelet then refuses."""
-        if change.phase == "Withdrawn" and all(node.allocatable(r) <= n for r, n in change.allocatable.items()):
-            return replace(grant, stage="Apply", since=timestamp())
+    def _unless_unanswered(self, change: Change, grant: Grant, attempts: _Attempts) -> Grant:
         if (left := self._patience.withdrawal - _age(grant)) > 0:
             self._again_in(left)
             return grant

@@ -39,6 +39,7 @@ class Holder(Model, frozen=True, kw_only=True):
     name: str = ""
     uid: str = ""
     other: str = ""
+    on_host: Annotated[bool, Meta(description="Seen on the host, and not in kubelet's records.")] = False
     resource: str = ""
     devices: tuple[str, ...] = ()
 

@@ -24,6 +24,9 @@ class WorkQueue(Generic[Key]):
     def idle(self) -> bool:
         return not (self._waiting or self._active)
 
+    def owes(self, key: Key) -> bool:
+        return key in self._waiting or key in self._active or key in self._failures
+
     def add(self, key: Key) -> None:
         if timer := self._timers.pop(key, None):
             timer.cancel()

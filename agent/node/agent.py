@@ -143,7 +143,7 @@ class Agent:
         self._pods_changed.set()
         for cards in self.families:
             for executor in cards.executors.values():
-                if executor.change and executor.change.holders:
+                if executor.change:
                     executor.wake.set()
 
     def _publish(self) -> None:
@@ -162,6 +162,6 @@ class Agent:
 
 def _ready_to_serve(cards: Cards) -> bool:
     return all(
-        e.card.saved.applied is None or (e.serving and (e.answered == e.orders or e.card.saved.changing))
+        e.card.saved.applied is None or e.answered == e.orders or (e.answered and e.card.saved.changing)
         for e in cards.executors.values()
     )

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent.core.family import NodeFamily, Plan
+from agent.core.errors import Refusal
+from agent.core.family import NodeFamily, Plan, Step
 from agent.core.state import CardSpec, Holder
 
 AnyFamily = NodeFamily[Any, Any, Any]
@@ -40,6 +41,14 @@ class Assessment:
         return result
 
 
+def drift(family: AnyFamily, card: object, applied: CardSpec | None, originals: object) -> frozenset[Step]:
+    """The steps that the card needs even with no change. Nobody is evicted for those."""
+    try:
+        return frozenset(family.plan(card, applied, originals).steps if applied else ())
+    except Refusal:
+        return frozenset()
+
+
 def assess(
     family: AnyFamily,
     card: object,
@@ -53,7 +62,8 @@ def assess(
     old = {device.id: device for device in family.devices(card, applied)} if applied else {}
     new = {device.id: device for device in family.devices(card, wanted)} if wanted else {}
     moving = {i for i in old if i not in new or new[i].resource != old[i].resource}
-    disturbed = plan.disturbs | moving | {i for i in old.keys() - moving if new[i].terms != old[i].terms}
+    written = frozenset().union(*(step.disturbs for step in set(plan.steps) - drift(family, card, applied, originals)))
+    disturbed = written | moving | {i for i in old.keys() - moving if new[i].terms != old[i].terms}
     gone = set(applied.policies if applied else ()) - set(wanted.policies if wanted else ())
     retired = frozenset(i for i in moving if wanted is None or old[i].policy in gone)
     patience = ""

@@ -5,6 +5,7 @@ Nothing here decides whether a change may happen; that is the executor's job.
 
 import asyncio
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,12 +13,12 @@ from typing import Any, TypeVar
 from msgspec import structs
 
 from agent.core.devices import Device, PciFunction
-from agent.core.errors import DeviceError
+from agent.core.errors import DeviceError, RootportError
 from agent.core.family import Step
 from agent.core.meta import Json, plain
 from agent.core.state import CardSpec, Holder
 from agent.core.tasks import in_thread
-from agent.node.assess import AnyFamily
+from agent.node.assess import AnyFamily, drift
 from agent.node.journal import Journal
 from agent.node.occupancy import Occupancy
 from agent.node.saved import SavedCard, Store
@@ -84,7 +85,6 @@ class Card:
         self._context = context
         self._entry = self.saved.seen
         self._served: CardSpec | None = None
-        self._offered: set[str] = set()
 
     def entry(self) -> Json | None:
         """For the inventory. A card that went away stays listed while it has a policy, until the next boot."""
@@ -98,16 +98,33 @@ class Card:
         return self._entry | ({"originals": plain(self.saved.originals)} if self.saved.originals else {})
 
     async def save(self, **changes: Any) -> None:
+        """Nothing changes, in memory either, unless it is on disk."""
+        if (new := self._with(changes)) is not None:
+            await in_thread(lambda: self._store(new))
+            self._adopt(new)
+
+    def remember(self, **changes: Any) -> None:
+        """For what is true whether or not the disk will take it."""
+        if (new := self._with(changes)) is not None:
+            with suppress(RootportError):  # The next `save` fails too, and says why.
+                self._store(new)
+            self._adopt(new)
+
+    def _with(self, changes: Json) -> SavedCard[Any, Any] | None:
         new = structs.replace(self.saved, **changes)
         if new == self.saved:
-            return
+            return None
         if self.function and self.now is not None:
-            new = structs.replace(new, model=model_of(self.function), seen=_summary(self._entry))
+            return structs.replace(new, model=model_of(self.function), seen=_summary(self._entry))
+        return new
+
+    def _store(self, new: SavedCard[Any, Any]) -> None:
         if new.matters or self.saved.matters:
-            name = f"{self.family.api.name}/{self.address}"
-            await in_thread(lambda: self._context.store.save(name, new if new.matters else None))
-        self.saved = new
-        if "applied" in changes and self.now is not None:
+            self._context.store.save(f"{self.family.api.name}/{self.address}", new if new.matters else None)
+
+    def _adopt(self, new: SavedCard[Any, Any]) -> None:
+        old, self.saved = self.saved, new
+        if new.applied != old.applied and self.now is not None:
             self._entry = self.family.describe(self.now, new.applied)
 
     async def observe(self) -> None:
@@ -118,8 +135,8 @@ class Card:
             self.now = await self._call(
                 lambda: self.family.observe(function), "reading it", self._context.options.read_seconds
             )
-        except DeviceError as error:
-            self.error = str(error)
+        except Exception as error:
+            self.error = str(error) if isinstance(error, DeviceError) else f"{self.address}: cannot read it: {error!r}"
             raise
         else:
             self.error = ""
@@ -128,6 +145,11 @@ class Card:
         finally:
             self.looked = True
             self._context.report()
+
+    async def look_again(self) -> None:
+        """After a failed write, the last observation may show devices that no longer exist."""
+        with suppress(DeviceError):  # The card keeps the error, and its devices turn unhealthy.
+            await self.observe()
 
     def publish(self, withdrawn: Collection[str] | None = None) -> None:
         """Serve the applied spec's devices as last seen, less those withdrawn."""
@@ -140,10 +162,11 @@ class Card:
             gone = {d.id: replace(d, problem=f"a device of {d.card} is gone") for d in expected if not d.may_vanish}
             devices = list((gone | {d.id: d for d in self.family.devices(self.now, self.saved.applied)}).values())
         self._served = self.saved.applied
+        if devices:  # From now on, a pod may really be using what kubelet's records say.
+            self.remember(restoring=False)
         withdrawn = self.withdrawn if withdrawn is None else frozenset(withdrawn)
         if (devices, withdrawn) != (self.devices, self.withdrawn):
             self.devices, self.withdrawn = devices, withdrawn
-            self._offered.update(self._allocatable())
             self._context.publish()
 
     def _allocatable(self) -> set[str]:
@@ -151,20 +174,22 @@ class Card:
 
     async def holders(self, devices: Collection[str]) -> list[Holder]:
         # Kubelet's records outlast a reboot, but no pod gets a device back before we offer it.
-        no_pods = set(devices) - self._offered if self.saved.restoring else ()
-        return await self._context.occupancy.of(devices, self.family.uses(self.now), no_pods=no_pods)
+        return await self._context.occupancy.of(devices, self.family.uses(self.now), pods=not self.saved.restoring)
 
     async def converge(self, spec: CardSpec | None, *, partly: bool = False) -> tuple[Step, ...]:
         """Record, write and verify, until the card is as the spec says. This is the only place that writes.
 
-        No step runs that disturbs a held or allocatable device. With `partly`, such steps are left, and returned.
+        No step runs that disturbs a held or allocatable device. Such a step is left, and returned, with `partly` or
+        if it only repairs drift; otherwise it is an error.
         """
         for remaining in reversed(range(_ROUNDS + 1)):
             plan = self.family.plan(self.now, spec, self.saved.originals)
             holders = await self.holders(plan.disturbs)
             spared = self._allocatable().union(*(holder.devices for holder in holders))
             steps = [step for step in plan.steps if step.disturbs.isdisjoint(spared)]
-            if not partly and (blocked := next((s for s in plan.steps if not s.disturbs.isdisjoint(spared)), None)):
+            left = [] if partly else [step for step in plan.steps if not step.disturbs.isdisjoint(spared)]
+            repairs = drift(self.family, self.now, self.saved.applied, self.saved.originals) if left else ()
+            if blocked := next((step for step in left if step not in repairs), None):
                 reason = f"{holders[0]} is using it" if holders else "the card changed while it was being configured"
                 raise DeviceError(self.address, str(blocked), reason, remedy="check what else manages this card")
             if steps and not remaining:

@@ -14,8 +14,9 @@ from agent.core.pci import ADDRESS
 from agent.core.state import CardSpec, Change, Grant, NodeSpec
 from agent.node.assess import AnyFamily
 from agent.node.card import Card, Context
-from agent.node.executor import Executor, Orders
+from agent.node.executor import Executor
 from agent.node.saved import SavedSettings
+from agent.node.turn import Orders
 
 
 class Cards:
@@ -140,7 +141,7 @@ class Cards:
             card, change = executor.card, executor.change
             if card.overdue and (executor.orders.spec or card.saved.matters):
                 change = change or Change(card=card.address, phase="Failed", generation=self.generation)
-                change = replace(change, phase="Failed", message=card.overdue, failed=card.saved.changing is not None)
+                change = replace(change, phase="Failed", message=card.overdue, failed=executor.in_mid_change)
             if change:
                 changes.append(change)
         return changes

@@ -18,21 +18,8 @@ class Occupancy:
         self._holders = holders
         self._nudge = nudge
 
-    async def of(
-        self, devices: Collection[str], uses: Mapping[str, Use], *, no_pods: Collection[str] = ()
-    ) -> list[Holder]:
-        """`no_pods` are devices that kubelet's records may name, but that no pod can be using."""
-        if not devices:
-            return []
-        holdings = await self._holders.read()
-        asked = set(devices).difference(no_pods)
-        if asked & holdings.unconfirmed:
-            self._nudge()
-        trimmed = (replace(h, devices=tuple(d for d in h.devices if d in asked)) for h in holdings.holders)
-        found = [holder for holder in trimmed if holder.devices]
-        if holdings.doubt and asked:
-            found.append(Holder(other=holdings.doubt, devices=tuple(sorted(asked))))
-
+    async def of(self, devices: Collection[str], uses: Mapping[str, Use], *, pods: bool = True) -> list[Holder]:
+        found = await self._pods(set(devices)) if devices and pods else []
         # What a pod has open is that pod's; it shows here once the pod is gone.
         rest = sorted(set(devices).difference(*(holder.devices for holder in found)).intersection(uses))
         # A process in a container knows a node by its usual path, and one on the host by where it really is.
@@ -42,5 +29,15 @@ class Occupancy:
         opened = await in_thread(lambda: openers(paths)) if paths else {}
         users = {device: uses[device].sign for device in rest} | {paths[path]: who for path, who in opened.items()}
         for who in dict.fromkeys(filter(None, users.values())):
-            found.append(Holder(other=who, devices=tuple(device for device in rest if users[device] == who)))
+            found.append(
+                Holder(other=who, on_host=True, devices=tuple(device for device in rest if users[device] == who))
+            )
         return found
+
+    async def _pods(self, devices: set[str]) -> list[Holder]:
+        holdings = await self._holders.read()
+        if devices & holdings.unconfirmed:
+            self._nudge()
+        trimmed = (replace(h, devices=tuple(d for d in h.devices if d in devices)) for h in holdings.holders)
+        doubt = [Holder(other=holdings.doubt, devices=tuple(sorted(devices)))] if holdings.doubt else []
+        return [holder for holder in trimmed if holder.devices] + doubt

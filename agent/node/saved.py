@@ -33,12 +33,13 @@ class Failure(Model, frozen=True, kw_only=True):
 
 class SavedCard(Model, Generic[Spec, Record], frozen=True, kw_only=True):
     boot: str = ""
-    restoring: bool = False  # `applied` has not been put back since that boot.
+    restoring: bool = False  # Since that boot, `applied` has not been put back and no device has been offered.
     model: str = ""
     seen: Json = {}  # Its status entry, to report while it cannot be read.
     applied: Spec | None = None  # The last good configuration; pools are served from it.
     originals: Record | None = None
     changing: Changing[Spec] | None = None
+    requested: str = ""
     failure: Failure | None = None
     reboot_asked: str = ""
 

@@ -6,9 +6,10 @@ import pytest
 
 from tests.lab.node import pod
 from tests.lab.wait import until
+from tests.support.cluster import STATE
 from tests.support.manifests import PF0, PF1, config, policy, resource, vfio, write
 
-PAUSED = "rootport.dev/paused"
+PAUSED, GRANTS = "rootport.dev/paused", "rootport.dev/grants"
 
 
 def budget(cluster, app, **limit):
@@ -227,6 +228,83 @@ def test_a_failed_change_goes_back_keeps_its_slot_and_evicts_only_once(cluster, 
     cluster.api.delete("Deployment", "web")
     cluster.expect_allocatable(left=8, timeout=60)
     cluster.expect_settled()
+
+
+@pytest.fixture
+def withdrawn(cluster, node, host, two_pools):
+    """A resize of `left` that has got as far as withdrawing, and goes on once kubelet is started again."""
+    holder = cluster.run_pod("p0", left=1)
+    until(lambda: cluster.status().get("allocations"))
+    node.stop_kubelet()
+    cluster.apply(policy("left", vfs=8))
+    cluster.expect_change("Withdrawn")
+    return holder
+
+
+def test_an_agent_killed_after_withdrawing_does_not_advertise_again_and_goes_on(cluster, node, host, withdrawn):
+    grant = cluster.grants()
+    node.agent.kill()
+    node.agent = cluster.start_agent(host)
+    until(lambda: "Withdrawn" in node.agent.log())
+    assert "Requested" not in node.agent.log() and cluster.grants() == grant
+    node.start_kubelet()
+    cluster.expect_allocatable(left=8, timeout=60)
+    assert cluster.api.get("Pod", "p0") is None
+
+
+def test_a_new_leader_evicts_nobody_for_a_policy_that_was_reverted_meanwhile(cluster, node, host, withdrawn):
+    node.controller.stop()
+    granted = {"version": 1, "cards": {PF0: cluster.grants()[PF0] | {"stage": "Apply"}}}
+    cluster.api.patch(STATE, "node-a", {"metadata": {"annotations": {GRANTS: json.dumps(granted)}}}, cluster.namespace)
+    cluster.expect_change("Withdrawn", "evicting")
+    cluster.apply(policy("left"))
+    cluster.start_controller()
+    cluster.expect_settled()
+    cluster.assert_unharmed(withdrawn)
+
+
+def test_a_node_that_cannot_read_its_card_in_mid_change_keeps_its_slot(cluster, node, host, withdrawn):
+    (attribute := host.devices / PF0 / "sriov_totalvfs").write_text("?")
+    until(lambda: cluster.grants()[PF0]["stage"] == "Halted")
+    attribute.write_text("64")
+    host.machine.emit(PF0)
+    node.start_kubelet()
+    cluster.expect_allocatable(left=8, timeout=60)
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_state_directory_that_cannot_be_written_evicts_at_most_once(cluster, node, host, two_pools, when):
+    first = deployment(cluster, "web", 1, "left")
+    obstacle = host.state / f"sriov/.{PF0}.json.tmp"
+    if when == "after":
+        node.stop_kubelet()
+        cluster.apply(policy("left", vfs=8))
+        cluster.expect_change("Withdrawn")
+        obstacle.mkdir()
+        node.start_kubelet()
+    else:
+        obstacle.mkdir()
+        cluster.apply(policy("left", vfs=8))
+    until(lambda: "cannot save" in cluster.status().get("lastSyncError", ""), 60)
+    then = running(cluster, "web", 1)
+    cluster.let_time_pass(4)
+    cluster.assert_unharmed(*then)
+    assert (uids(then) == uids(first), host.count()) == (when == "before", 4)
+    assert [grant["stage"] for grant in cluster.grants().values()] == ([] if when == "before" else ["Halted"])
+
+
+def test_a_dead_agent_loses_a_grant_that_it_never_answered(cluster, node, host, two_pools):
+    node.controller.stop()
+    [left, right] = cluster.state()["spec"]["interfaces"]
+    cluster.apply(policy("left", vfs=8))
+    cluster.api.patch(STATE, "node-a", {"spec": {"interfaces": [left | {"numVfs": 8}, right]}}, cluster.namespace)
+    change = cluster.expect_change("Requested")
+    node.agent.kill()
+    old = {"id": change["id"], "generation": change["generation"], "stage": "Withdraw", "since": "2020-01-01T00:00:00Z"}
+    granted = json.dumps({"version": 1, "cards": {PF0: old}})
+    cluster.api.patch(STATE, "node-a", {"metadata": {"annotations": {GRANTS: granted}}}, cluster.namespace)
+    cluster.start_controller()
+    until(lambda: cluster.grants()[PF0]["stage"] == "Blocked")
 
 
 def test_explain_tells_why_a_pod_has_or_lacks_its_device(cluster, node, host, two_pools):

@@ -1,5 +1,7 @@
 """The ways in which a real kubelet hides a device's holder. None of them may free the device."""
 
+import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -51,6 +53,37 @@ def test_a_pod_that_is_admitted_but_not_started_is_a_holder(cluster, node, host,
     cluster.delete("fast")
     cluster.expect_change("Waiting", "pod default/stuck")
     assert host.count() == 4
+
+
+def test_a_pod_whose_allocation_is_in_flight_never_has_its_vf_changed_under_it(cluster, node, host, pool):
+    os.kill(node.agent.pid, signal.SIGSTOP)
+    cluster.api.create(pod("racer", {resource("fast"): 1}))
+    until(lambda: cluster.api.get("Pod", "racer")["spec"].get("nodeName"))
+    generation = cluster.state()["metadata"]["generation"]
+    cluster.delete("fast")
+    until(lambda: cluster.state()["metadata"]["generation"] > generation)
+    os.kill(node.agent.pid, signal.SIGCONT)
+    phase = until(lambda: (now := cluster.api.get("Pod", "racer")["status"]["phase"]) != "Pending" and now)
+    # Whichever the agent got to first, the other must give way.
+    if phase == "Running":
+        cluster.expect_change("Waiting", "pod default/racer")
+        assert host.count() == 4
+    else:
+        assert cluster.api.get("Pod", "racer")["status"]["reason"] == "UnexpectedAdmissionError"
+        until(lambda: host.count() == 0)
+
+
+def test_a_container_can_restart_while_its_device_is_unhealthy(cluster, node, host, pool):
+    cluster.run_pod("crashy", fast=1)
+    host.machine.set_carrier("ens1f0", present=False)
+    cluster.expect_allocatable(fast=0)
+    node.exec("crashy", "kill", "1")
+
+    def running_again():
+        [container] = cluster.api.get("Pod", "crashy")["status"]["containerStatuses"]
+        return container["restartCount"] == 1 and "running" in container["state"]
+
+    until(running_again, 60, "the container to restart")
 
 
 def test_a_finished_pod_is_no_holder_though_the_checkpoint_names_it(cluster, node, host, pool):

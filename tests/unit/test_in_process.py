@@ -71,6 +71,18 @@ def test_status_names_a_generation_only_once_it_is_true(host):
     scenario(host, body)
 
 
+def test_an_unforeseen_error_on_one_card_stops_no_other(host, monkeypatch):
+    read = host.machine.read
+    monkeypatch.setattr(host.machine, "read", lambda path: 1 / 0 if path.endswith(f"{PF0}/numa_node") else read(path))
+
+    async def body(cards, status):
+        cards.order(spec(first=1, second=1), 1)
+        now = await status(lambda now: "pools" in now and "lastSyncError" in now)
+        assert "division by zero" in now["interfaces"][0]["error"] and host.count(PF1) == 1
+
+    scenario(host, body)
+
+
 def test_a_spec_cannot_name_files_outside_the_agents_directories(host):
     async def body(cards, status):
         escaping = {"pciAddress": PF0, "numVfs": 1, "vfGroups": [{"resourceName": "../x", "vfRange": "0-0"}]}

@@ -329,3 +329,64 @@ def test_a_reboot_is_asked_for_only_if_allowed_and_once_for_each_change(make_sit
     assert [refused_after_a_reboot("--reboot-sentinel", sentinel) for _ in range(2)] == [True, False]
     site.want(vfio("dpdk", vfs=2))
     assert refused_after_a_reboot("--reboot-sentinel", sentinel) and site.host.writes() == []
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_reverting_takes_back_our_request_for_a_reboot_and_nobody_elses(make_site, foreign):
+    site = make_site({"iommu": False, "sriov": [nic()]})
+    sentinel = site.policies / "reboot-required"
+    if foreign:
+        sentinel.touch()
+    site.want(vfio("fast"))
+    site.start("--reboot-sentinel", sentinel)
+    until(lambda: "asked for a reboot" in site.agent.log())
+    site.want(policy("fast"))
+    site.kubelet.expect(FAST, site.host.vfs(range(4)))
+    assert sentinel.exists() == foreign
+
+
+def test_a_restore_that_keeps_failing_does_not_make_later_holders_invisible(site):
+    host, kubelet = site.host, site.kubelet
+    site.want(vfio("dpdk", vfs=2))
+    site.start()
+    kubelet.expect(DPDK, host.vfs([0, 1]))
+    site.agent.kill()
+    host.machine.reboot()
+    host.fault("EIO", f"bind {host.vf(1)}")
+    site.restart()
+    kubelet.expect(DPDK, host.vfs([0]))
+    kubelet.admit("pod", DPDK, host.vf(0))
+    site.agent.kill()
+    host.machine.set_carrier("ens1f0", present=False)
+    site.want(vfio("dpdk", vfs=8))
+    site.restart()
+    until(lambda: "waiting for the pod" in site.agent.log())
+    assert host.count() == 2
+
+
+def test_drift_on_a_held_vf_and_a_redundant_mtu_hold_up_no_change(site):
+    host, kubelet = site.host, site.kubelet
+    site.want(policy("fast", "ens1f0#0-1"))
+    site.start()
+    kubelet.expect(FAST, host.vfs([0, 1]))
+    kubelet.admit("pod", FAST, *host.vfs([0, 1]))
+    host.unbind(host.vf(0))
+    host.nics.move_to_pod(host.vf(1))
+    site.want(policy("fast", "ens1f0#0-1", mtu=1500), vfio("dpdk", "ens1f0#2-3"))
+    kubelet.expect(DPDK, host.vfs([2, 3]))
+    assert host.driver(host.vf(0)) is None
+
+    # A real change of MTU does concern the VF in the pod, though it cannot be seen there.
+    site.want(policy("fast", "ens1f0#0-1", mtu=1400), vfio("dpdk", "ens1f0#2-3"))
+    until(lambda: "Waiting: waiting for the pod" in site.agent.log())
+
+
+def test_a_device_that_the_host_has_is_not_offered_while_a_change_waits_for_it(site):
+    host = site.host
+    site.want(vfio("dpdk", vfs=2))
+    site.start()
+    site.kubelet.expect(DPDK, host.vfs([0, 1]))
+    with open(host.machine.locate(f"/dev/vfio/{host.group(host.vf(0))}")):
+        site.want(vfio("dpdk", vfs=3))
+        site.kubelet.expect(DPDK, host.vfs([1]))
+    site.kubelet.expect(DPDK, host.vfs(range(3)))

@@ -11,6 +11,7 @@ from agent.host import links, pci
 from agent.host.base import Host
 from agent.host.pci import BUS, DEVICES, USERSPACE_DRIVERS, VFIO
 
+ETHERNET_MTU = 1500
 _LINK_TYPES = {"1": "ETH", "32": "IB"}
 _IFF_UP = 1
 _ATTEMPTS = 5

@@ -11,12 +11,11 @@ from agent.host.links import NO_MAC
 from agent.host.pci import USERSPACE_DRIVERS, VFIO
 from agent.sriov.api import Interface, VfGroup
 from agent.sriov.node import refusals
-from agent.sriov.node.inventory import Link, Pf, Vf
+from agent.sriov.node.inventory import ETHERNET_MTU, Link, Pf, Vf
 from agent.sriov.node.steps import BindVf, ClearMac, LoadModule, PinMac, SetLinkState, SetMtu, SetVfCount, UnbindVf
 
 _KERNEL = "kernel"
 _ANY = "any"  # What a VF of our own making started on: the kernel's choice, which is none if its driver is blacklisted.
-_ETHERNET_MTU = 1500
 
 
 class VfOriginals(Model, frozen=True, kw_only=True):
@@ -122,7 +121,7 @@ def _before_resize(pf: Pf, old: Originals) -> dict[int, VfOriginals]:
     for vf in pf.vfs:
         found = VfOriginals(
             driver=vf.driver if vf.driver in USERSPACE_DRIVERS else None,
-            mtu=vf.link.mtu if vf.link and vf.link.mtu != _ETHERNET_MTU else None,
+            mtu=vf.link.mtu if vf.link and vf.link.mtu != ETHERNET_MTU else None,
         )
         if found != VfOriginals():
             known[vf.index] = _merged(known.get(vf.index, found), found)
@@ -138,7 +137,7 @@ def _new_vf(pf: Pf, index: int) -> Vf:
     """A VF as the kernel is expected to create it. Verification catches any difference."""
     if not pf.autoprobe:
         return Vf(index=index, address="")
-    link = Link(name="", index=0, mac="", mtu=_ETHERNET_MTU, up=False)
+    link = Link(name="", index=0, mac="", mtu=ETHERNET_MTU, up=False)
     return Vf(index=index, address="", driver=_KERNEL, link=link, admin_mac=NO_MAC)
 
 
@@ -165,7 +164,7 @@ def _plan_vf(
         steps.append(BindVf(pf=pf.address, vf=vf.index, driver=None, needed=group is not None))
 
     # Binding makes a new interface, with the default MTU. In a pod, the MTU cannot be seen or set.
-    mtu = vf.link.mtu if vf.link else _ETHERNET_MTU if rebind and wanted == _KERNEL else None
+    mtu = vf.link.mtu if vf.link else ETHERNET_MTU if rebind and wanted == _KERNEL else None
     original_mtu = old.mtu or mtu
     wanted_mtu = (group.mtu if group else 0) or original_mtu
     if wanted == _KERNEL and mtu and wanted_mtu and wanted_mtu != mtu:
@@ -185,7 +184,7 @@ def _plan_vf(
     if clear:
         steps.append(ClearMac(pf=pf.address, vf=vf.index))
 
-    mtu_as_found = original_mtu == mtu == wanted_mtu if wanted == _KERNEL else original_mtu in (None, _ETHERNET_MTU)
+    mtu_as_found = original_mtu == mtu == wanted_mtu if wanted == _KERNEL else original_mtu in (None, ETHERNET_MTU)
     return steps, VfOriginals(
         driver=original_driver if rebind or stray_override or restored != driver else None,
         mtu=None if mtu_as_found else original_mtu,

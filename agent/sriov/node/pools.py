@@ -7,7 +7,7 @@ from agent.core.devices import Device, DeviceNode, Pool
 from agent.core.family import Use
 from agent.host.pci import VFIO
 from agent.sriov.api import Interface, VfGroup
-from agent.sriov.node.inventory import Pf, Vf
+from agent.sriov.node.inventory import ETHERNET_MTU, Pf, Vf
 
 _CONTROL, _VHOST, _TUN = "/dev/vfio/vfio", "/dev/vhost-net", "/dev/net/tun"
 
@@ -32,8 +32,8 @@ def _device(pf: Pf, vf: Vf, group: VfGroup, spec: Interface, locate: Callable[[s
         resource=spec.resource(group),
         card=pf.address,
         policy=group.policy_name,
-        # A vfio VF's MTU is its application's business.
-        terms=VFIO if group.device_type == VFIO else group.mtu,
+        # Inside a pod the MTU cannot be seen, so no step would tell that it is to change.
+        terms=(group.mtu or ETHERNET_MTU) if vf.in_pod else None,
         problem=_problem(pf, vf, group),
         may_vanish=spec.externally_managed,
         numa_node=None if group.exclude_topology else pf.numa_node,
