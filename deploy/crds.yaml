@@ -580,6 +580,8 @@ spec:
                       type: boolean
                     iommu:
                       type: boolean
+                    rdma:
+                      type: boolean
                     hostUse:
                       description: How the host's own network depends on this PF.
                       type: string

@@ -41,12 +41,7 @@ def discover(simulate: str | None, state_dir: Path | None, root: Path | None, ou
 
 
 @click.command()
-@options.files
-@options.more_files
-@options.host
-@options.labels
-@options.resource_prefix
-@options.kubelet_dir
+@options.manifests_on_a_host
 @click.option("--cluster", is_flag=True, help="Preview on every node, as if the files were applied with kubectl.")
 @options.cluster
 @options.output("text", "json", "yaml")
@@ -83,12 +78,7 @@ def plan(
 
 
 @click.command()
-@options.files
-@options.more_files
-@options.host
-@options.labels
-@options.resource_prefix
-@options.kubelet_dir
+@options.manifests_on_a_host
 @click.option(
     "--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="How long to wait for devices in use."
 )

@@ -59,7 +59,7 @@ labels = click.option(
     callback=_labels,
     help="This host's. With none, nodeSelectors are ignored.",
 )
-files = click.option(
+_files = click.option(
     "-f",
     "--file",
     "files",
@@ -67,7 +67,8 @@ files = click.option(
     type=click.Path(path_type=Path),
     help="A manifest, a directory of them, or -.",
 )
-more_files = click.argument("more_files", nargs=-1, type=click.Path(path_type=Path), metavar="[FILE]...")
+_more_files = click.argument("more_files", nargs=-1, type=click.Path(path_type=Path), metavar="[FILE]...")
+manifests_on_a_host = _together(_files, _more_files, host, labels, resource_prefix, kubelet_dir)
 cluster = _together(
     click.option(
         "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, the pod's service account, ~/.kube/config."

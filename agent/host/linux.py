@@ -69,8 +69,8 @@ class Linux(Host):
             monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source="kernel")
         except ImportError as error:
             raise RootportError("cannot listen for uevents: libudev.so.1 is missing; install libudev") from error
-        monitor.filter_by("pci")
-        monitor.filter_by("net")
+        for subsystem in ("pci", "net", "infiniband_verbs"):
+            monitor.filter_by(subsystem)
         monitor.start()
         loop = asyncio.get_running_loop()
         with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE) as links:

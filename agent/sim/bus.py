@@ -14,7 +14,10 @@ from agent.sim.tree import Tree, refuse
 
 _FIRST_VF_OFFSET = 16
 _GROUPS = "/sys/kernel/iommu_groups"
-_MISC_MODULES = {"vhost_net": {"vhost-net": "/dev/vhost-net", "tun": "/dev/net/tun"}}
+_MISC_MODULES = {
+    "vhost_net": {"vhost-net": "/dev/vhost-net", "tun": "/dev/net/tun"},
+    "rdma_ucm": {"rdma_cm": "/dev/infiniband/rdma_cm"},
+}
 
 
 class Function(Model, frozen=True, kw_only=True):

@@ -152,6 +152,7 @@ class InterfaceStatus(InterfaceIdentity, frozen=True, kw_only=True):
     numa_node: int | None = None
     externally_managed: bool = False
     iommu: bool = False
+    rdma: bool = False
     host_use: Annotated[str, Meta(description="How the host's own network depends on this PF.")] = ""
     originals: Annotated[Json | None, Meta(description="What will be restored when no policy selects it.")] = None
     vfs: tuple[VfStatus, ...] = field(default=(), name="Vfs")

@@ -48,6 +48,7 @@ class Nic(Model, frozen=True, kw_only=True):
     alt_names: tuple[str, ...] = ()
     acs: bool = True
     admin_macs: bool = True
+    rdma: bool = False
     switchdev: bool = False
 
 
@@ -102,11 +103,28 @@ class Nics:
         if not bound:
             for name in machine.entries(f"{DEVICES}/{address}/net") or ():
                 self._remove_link(name)
-            machine.remove(f"{DEVICES}/{address}/net")
-        elif nic := machine.card(address):
+            for verbs in machine.entries(f"{DEVICES}/{address}/infiniband_verbs") or ():
+                machine.remove(f"/dev/infiniband/{verbs}")
+            for directory in ("net", "infiniband", "infiniband_verbs", "sim_in_pod"):
+                machine.remove(f"{DEVICES}/{address}/{directory}")
+            return
+        if machine.card(pci.parent(machine, address) or address).rdma:
+            self._add_rdma(address)
+        if nic := machine.card(address):
             self._add_link(address, nic.name, mtu=nic.mtu, up=nic.up)
         else:
             self.return_to_host(address)
+
+    def _add_rdma(self, address: str) -> None:
+        machine, number, mac = (
+            self._machine,
+            self._machine.next_number("rdma"),
+            self._admin_mac(address).replace(":", ""),
+        )
+        guid = f"{mac[:4]}:{mac[4:6]}00:00{mac[6:8]}:{mac[8:]}"
+        machine.put(f"{DEVICES}/{address}/infiniband/rdma{number}", node_guid=guid)
+        machine.put(f"{DEVICES}/{address}/infiniband_verbs/uverbs{number}", ibdev=f"rdma{number}")
+        machine.device_node(f"/dev/infiniband/uverbs{number}")
 
     # Ways to tamper with a NIC.
 
@@ -124,18 +142,24 @@ class Nics:
             self._update(self._existing(name), sim_route=ipaddress.ip_network(destination), flags="0x1003")
 
     def move_to_pod(self, address: str) -> None:
-        """As a CNI plugin does: the interface leaves this network namespace, and an empty net/ stays."""
+        """As a CNI plugin does: the interface and any RDMA device leave this namespace, and an empty net/ stays."""
         with self._machine.locked():
+            self._rename(address, "infiniband", "sim_in_pod")
             for name in self._machine.entries(f"{DEVICES}/{address}/net") or ():
                 self._remove_link(name)
             self._machine.emit(address)
 
     def return_to_host(self, address: str) -> None:
         with self._machine.locked():
+            self._rename(address, "sim_in_pod", "infiniband")
             pf = self._machine.card(pci.parent(self._machine, address) or "")
             function = self.function(pf)
             index = next(i for i in range(pf.total_vfs) if function.vf_address(i) == address)
             self._add_link(address, f"{pf.name}v{index}", mtu=1500, up=False)
+
+    def _rename(self, address: str, old: str, new: str) -> None:
+        if self._machine.exists(f"{DEVICES}/{address}/{old}"):
+            self._machine.move(f"{DEVICES}/{address}/{old}", f"{DEVICES}/{address}/{new}")
 
     def _existing(self, name: str) -> str:
         if name not in (self._machine.entries(_NET) or ()):

@@ -15,7 +15,8 @@ def one_policy(draw, name):
         {"priority": st.sampled_from([10, 50]), "deviceType": st.sampled_from(["netdevice", "vfio-pci"])},
         optional={"mtu": st.sampled_from([1400, 4000, 9000]), "resourceName": st.just("common")},
     )
-    return policy(name, pfs, count, **draw(extras))
+    spec = draw(extras)
+    return policy(name, pfs, count, isRdma=spec["deviceType"] == "netdevice" and draw(st.booleans()), **spec)
 
 
 policy_sets = st.lists(st.sampled_from("abcde"), unique=True).flatmap(lambda names: st.tuples(*map(one_policy, names)))

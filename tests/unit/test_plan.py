@@ -62,7 +62,9 @@ def bench(tmp_path, **fields):
 )
 def test_any_history_settles_gives_each_vf_one_pool_and_can_be_undone(history, hand_made, mtu, up):
     with tempfile.TemporaryDirectory() as name:
-        host = SimulatedHost(Path(name), {"sriov": [nic(numVfs=hand_made, mtu=mtu, up=up), nic("ens1f1", PF1)]})
+        host = SimulatedHost(
+            Path(name), {"sriov": [nic(numVfs=hand_made, mtu=mtu, up=up, rdma=True), nic("ens1f1", PF1, rdma=True)]}
+        )
         test = Bench(host, (PF0, PF1))
         if hand_made:
             host.machine.run(["modprobe", "vfio-pci"])
@@ -165,7 +167,7 @@ REFUSED = {
     "external MTU": ({"numVfs": 4}, policy("a", externallyManaged=True, mtu=9000), "has MTU 1500"),
     "shared group": ({"numVfs": 4, "acs": False}, vfio("a"), "shares IOMMU group"),
     "tiny MTU": ({}, policy("a", mtu=10), "68 or more"),
-    "rdma": ({}, policy("a", isRdma=True), "spec.isRdma: .* does not manage RDMA"),
+    "rdma": ({}, policy("a", isRdma=True), "spec.isRdma: .* has no RDMA device"),
     "switchdev wanted": ({}, policy("a", eSwitchMode="switchdev"), "does not manage switchdev"),
     "switchdev found": ({"switchdev": True}, policy("a"), "does not manage switchdev"),
     "infiniband": ({}, policy("a", linkType="ib"), "does not manage InfiniBand"),

@@ -143,6 +143,33 @@ def test_vfs_inside_pods_stay_in_capacity_across_a_restart(site):
     assert host.link(host.vf(1), "mtu") == "9000"
 
 
+def test_an_rdma_vf_in_a_pod_stays_in_capacity_and_is_later_given_with_its_current_nodes(make_site):
+    site = make_site({"sriov": [nic(rdma=True)]})
+    host, kubelet = serve(site, policy("fast", vfs=8, isRdma=True))
+    vf, first = host.vf(1), kubelet.allocate(FAST, host.vf(1))
+    assert "0000:0000:0000:0000" not in {
+        path.read_text().strip() for path in (host.devices / vf).glob("infiniband/*/node_guid")
+    }
+    host.nics.move_to_pod(vf)
+    site.restart()
+    kubelet.expect(FAST, host.vfs(range(8)))
+    assert len(kubelet.connections[FAST].lists) == 1
+
+    # CNI plugins may rebind a VF as they give it back, which renumbers its nodes.
+    with host.machine.locked():
+        host.nics.return_to_host(vf)
+        host.unbind(vf)
+        host.machine.write("/sys/bus/pci/drivers_probe", vf)
+    [verbs], [name] = (os.listdir(host.devices / vf / each) for each in ("infiniband_verbs", "infiniband"))
+    info = site.run_dir / f"k8s.cni.cncf.io/devinfo/dp/openshift.io-fast-{vf}-device.json"
+    until(lambda: json.loads(info.read_text())["pci"].get("rdma-device") == name and vf in kubelet.healthy(FAST))
+    answer = kubelet.allocate(FAST, vf)
+    nodes = {"uverbs": f"/dev/infiniband/{verbs}", "rdma_cm": "/dev/infiniband/rdma_cm"}
+    assert [node.container_path for node in answer.devices] == list(nodes.values()) and answer.devices != first.devices
+    assert json.loads(answer.envs["PCIDEVICE_OPENSHIFT_IO_FAST_INFO"])[vf]["rdma"] == nodes | {"rdma_dev": name}
+    assert {len(each) for each in kubelet.connections[FAST].lists} == {8}
+
+
 def test_changing_one_pool_leaves_the_others_stream_and_allocations_alone(site):
     host, kubelet = serve(site, policy("fast"), policy("other", "ens1f1", 2))
     fast, other = kubelet.connections[FAST], kubelet.connections[resource("other")]

@@ -10,8 +10,16 @@ from agent.core.errors import DeviceError
 from agent.host import links, pci
 from agent.host.base import Host
 from agent.host.pci import BUS, DEVICES, USERSPACE_DRIVERS, VFIO
+from agent.sriov.node import rdma
+from agent.sriov.node.rdma import Rdma
 
 ETHERNET_MTU = 1500
+# Those that VFs may need, and what shows that each is loaded.
+MODULES = {
+    VFIO: f"{BUS}/drivers/{VFIO}",
+    "vhost_net": "/sys/class/misc/vhost-net",
+    "rdma_ucm": "/sys/class/misc/rdma_cm",
+}
 _LINK_TYPES = {"1": "ETH", "32": "IB"}
 _IFF_UP = 1
 _ATTEMPTS = 5
@@ -43,6 +51,7 @@ class Vf:
     group_mates: tuple[str, ...] = ()
     group_node: str = ""
     other_nodes: tuple[str, ...] = ()
+    rdma: Rdma | None = None
 
     @property
     def on_kernel_driver(self) -> bool:
@@ -67,6 +76,7 @@ class Pf:
     vfs: tuple[Vf, ...]
     autoprobe: bool
     has_iommu: bool
+    has_rdma: bool
     modules: frozenset[str]  # Those that VFs may need and that are loaded.
 
 
@@ -141,7 +151,6 @@ def _read_pf(host: Host, address: str) -> Pf:
     vfs = [_read_vf(host, i, vf, details.vf_macs.get(i)) for i, vf in pci.virtual_functions(host, address).items()]
     addresses = links.addresses(host, {link.index, *(vf.link.index for vf in vfs if vf.link)})
     speed = _if_known(host, f"{path}/net/{link.name}/speed")
-    modules = {"vfio-pci": f"{BUS}/drivers/{VFIO}", "vhost_net": "/sys/class/misc/vhost-net"}
     return Pf(
         address=address,
         vendor=vendor,
@@ -161,7 +170,8 @@ def _read_pf(host: Host, address: str) -> Pf:
         # Whether the IOMMU works shows in its groups, however the kernel's arguments are spelt.
         has_iommu=pci.iommu_group(host, address) is not None
         or host.read_optional("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode") == "Y",
-        modules=frozenset(name for name, sign in modules.items() if host.exists(sign)),
+        has_rdma=host.exists(f"{path}/infiniband"),
+        modules=frozenset(name for name, sign in MODULES.items() if host.exists(sign)),
     )
 
 
@@ -181,6 +191,7 @@ def _read_vf(host: Host, index: int, address: str, admin_mac: str | None) -> Vf:
         group_mates=pci.group_mates(host, address) if group else (),
         group_node=pci.vfio_group_node(host, address, group) if group and driver == VFIO else "",
         other_nodes=pci.userspace_nodes(host, address) if userspace else (),
+        rdma=rdma.read(host, address),
     )
 
 

@@ -107,6 +107,7 @@ def _modules(pf: Pf, spec: Interface | None) -> Iterator[Step]:
     needed = {
         "vfio-pci": any(group.device_type == VFIO for group in groups),
         "vhost_net": any(group.need_vhost_net for group in groups),
+        "rdma_ucm": any(group.is_rdma for group in groups),
     }
     return (
         LoadModule(pf=pf.address, name=name)
@@ -163,20 +164,24 @@ def _plan_vf(
     if wanted == _KERNEL and (rebind or stray_override):
         steps.append(BindVf(pf=pf.address, vf=vf.index, driver=None, needed=group is not None))
 
-    # Binding makes a new interface, with the default MTU. In a pod, the MTU cannot be seen or set.
-    mtu = vf.link.mtu if vf.link else ETHERNET_MTU if rebind and wanted == _KERNEL else None
-    original_mtu = old.mtu or mtu
-    wanted_mtu = (group.mtu if group else 0) or original_mtu
-    if wanted == _KERNEL and mtu and wanted_mtu and wanted_mtu != mtu:
-        steps.append(SetMtu(pf=pf.address, vf=vf.index, mtu=wanted_mtu))
-
     # Several drivers report a VF's own MAC as if it were pinned, and forget it on unbind; so always pin before one.
     has_link = vf.link is not None or (rebind and wanted == _KERNEL)
     unpinned = vf.admin_mac == NO_MAC
     pin = group is not None and has_link and vf.admin_mac is not None and (unpinned or (rebind and wanted != _KERNEL))
     clear = group is None and old.no_admin_mac and not unpinned
-    if pin:
-        steps.append(PinMac(pf=pf.address, vf=vf.index))
+    pinning: list[Step] = [PinMac(pf=pf.address, vf=vf.index)] if pin else []
+    # A VF's RDMA GUID is made from its admin MAC, when its driver binds.
+    new_guid = group and group.is_rdma and has_link and (not vf.rdma.has_guid if vf.rdma else pin)
+    if new_guid:
+        steps += [*pinning, UnbindVf(pf=pf.address, vf=vf.index), BindVf(pf=pf.address, vf=vf.index, driver=None)]
+
+    # Binding makes a new interface, with the default MTU. In a pod, the MTU cannot be seen or set.
+    mtu = vf.link.mtu if vf.link else ETHERNET_MTU if rebind and wanted == _KERNEL else None
+    original_mtu = old.mtu or mtu
+    wanted_mtu = (group.mtu if group else 0) or original_mtu
+    if wanted == _KERNEL and mtu and wanted_mtu and wanted_mtu != (ETHERNET_MTU if new_guid else mtu):
+        steps.append(SetMtu(pf=pf.address, vf=vf.index, mtu=wanted_mtu))
+    steps += [] if new_guid else pinning  # Pinning resets the VF on some drivers, so it goes after the MTU.
     if wanted != _KERNEL and (rebind or stray_override):
         steps.append(
             BindVf(pf=pf.address, vf=vf.index, driver=wanted) if wanted else UnbindVf(pf=pf.address, vf=vf.index)
@@ -184,9 +189,12 @@ def _plan_vf(
     if clear:
         steps.append(ClearMac(pf=pf.address, vf=vf.index))
 
-    mtu_as_found = original_mtu == mtu == wanted_mtu if wanted == _KERNEL else original_mtu in (None, ETHERNET_MTU)
+    if wanted == _KERNEL:
+        mtu_as_found = original_mtu == mtu == wanted_mtu and not new_guid
+    else:
+        mtu_as_found = original_mtu in (None, ETHERNET_MTU)
     return steps, VfOriginals(
-        driver=original_driver if rebind or stray_override or restored != driver else None,
+        driver=original_driver if rebind or new_guid or stray_override or restored != driver else None,
         mtu=None if mtu_as_found else original_mtu,
         # Only where clearing is known to undo a pin: VFs of our own making go with their count.
         no_admin_mac=not new and ((pin and unpinned) or (old.no_admin_mac and not unpinned)),

@@ -8,6 +8,7 @@ from agent.core.family import Use
 from agent.host.pci import VFIO
 from agent.sriov.api import Interface, VfGroup
 from agent.sriov.node.inventory import ETHERNET_MTU, Pf, Vf
+from agent.sriov.node.rdma import CONNECTION_MANAGER
 
 _CONTROL, _VHOST, _TUN = "/dev/vfio/vfio", "/dev/vhost-net", "/dev/net/tun"
 
@@ -27,6 +28,12 @@ def _device(pf: Pf, vf: Vf, group: VfGroup, spec: Interface, locate: Callable[[s
     if group.need_vhost_net:
         nodes |= {_VHOST: _VHOST, _TUN: _TUN}
         details["vhost"] = {"net-mount": _VHOST, "tun-mount": _TUN}
+    info = {"pci-address": vf.address, "pf-pci-address": pf.address}
+    if group.is_rdma and vf.rdma:
+        rdma_nodes = {**vf.rdma.nodes, "rdma_cm": CONNECTION_MANAGER}
+        nodes |= {path: path for path in rdma_nodes.values()}
+        details["rdma"] = rdma_nodes | {"rdma_dev": vf.rdma.name}
+        info["rdma-device"] = vf.rdma.name
     return Device(
         id=vf.address,
         resource=spec.resource(group),
@@ -39,11 +46,7 @@ def _device(pf: Pf, vf: Vf, group: VfGroup, spec: Interface, locate: Callable[[s
         numa_node=None if group.exclude_topology else pf.numa_node,
         nodes=tuple(DeviceNode(path=path, host_path=locate(outside)) for path, outside in nodes.items()),
         details=details,
-        network_info={
-            "type": "pci",
-            "version": "1.1.0",
-            "pci": {"pci-address": vf.address, "pf-pci-address": pf.address},
-        },
+        network_info={"type": "pci", "version": "1.1.0", "pci": info},
     )
 
 
@@ -58,6 +61,8 @@ def _problem(pf: Pf, vf: Vf, group: VfGroup) -> str:
         return f"a VF of {pf.link.name} has MTU {vf.link.mtu}"
     if group.need_vhost_net and "vhost_net" not in pf.modules:
         return "kernel module vhost_net is not loaded"
+    if group.is_rdma and not (vf.rdma and vf.rdma.has_guid and "rdma_ucm" in pf.modules):
+        return f"a VF of {pf.link.name} has no usable RDMA device"
     if not pf.link.up:
         return f"{pf.link.name} is down"
     return "" if pf.carrier or group.ignore_carrier else f"{pf.link.name} has no carrier"
@@ -66,7 +71,7 @@ def _problem(pf: Pf, vf: Vf, group: VfGroup) -> str:
 def uses(pf: Pf) -> dict[str, Use]:
     return {
         vf.address: Use(
-            nodes=(*filter(None, [vf.group_node]), *vf.other_nodes),
+            nodes=(*filter(None, [vf.group_node]), *vf.other_nodes, *(vf.rdma.nodes.values() if vf.rdma else ())),
             sign="another network namespace" if vf.in_pod else "",
         )
         for vf in pf.vfs

@@ -30,6 +30,10 @@ def check(pf: Pf, spec: Interface) -> None:
             raise _refusal(spec, [group], "resourceName", f"{spec.resource(group)!r} is not a resource", "rename it")
         if 0 < group.mtu < _MIN_MTU:
             raise _refusal(spec, [group], "mtu", f"{group.mtu} is below Ethernet's minimum", f"use {_MIN_MTU} or more")
+        if group.is_rdma and not pf.has_rdma:
+            raise _refusal(
+                spec, [group], "isRdma", f"{name} has no RDMA device", "load its RDMA driver, or drop isRdma"
+            )
         if group.device_type == VFIO:
             _check_vfio(pf, spec, group, name)
         elif not pf.autoprobe:
@@ -56,14 +60,12 @@ def _check_vfio(pf: Pf, spec: Interface, group: VfGroup, name: str) -> None:
 
 def _check_supported(pf: Pf, spec: Interface) -> None:
     """Doing part of what a policy asks would hand pods devices that do not work."""
-    rdma = [group for group in spec.vf_groups if group.is_rdma]
     vdpa = [group for group in spec.vf_groups if group.vdpa_type]
     unknown = [group for group in spec.vf_groups if group.device_type not in ("", "netdevice", VFIO)]
     for asked, groups, field, what in (
         (pf.link_type != "ETH" or spec.link_type.upper() == "IB", [], "linkType", "InfiniBand"),
         (vdpa, vdpa, "vdpaType", "vDPA"),
         (pf.switchdev or spec.e_switch_mode == "switchdev", [], "eSwitchMode", "switchdev mode"),
-        (rdma, rdma, "isRdma", "RDMA"),
         (unknown, unknown, "deviceType", "that device type"),
     ):
         if asked:

@@ -1,9 +1,8 @@
 """A PF as its entry in the node state's status, and back."""
 
 from agent.host.links import NO_MAC
-from agent.host.pci import VFIO
 from agent.sriov.api import InterfaceStatus, VfStatus
-from agent.sriov.node.inventory import Link, Pf, Vf
+from agent.sriov.node.inventory import MODULES, Link, Pf, Vf
 
 
 def describe(pf: Pf, *, externally_managed: bool) -> InterfaceStatus:
@@ -40,6 +39,7 @@ def describe(pf: Pf, *, externally_managed: bool) -> InterfaceStatus:
         numa_node=pf.numa_node,
         externally_managed=externally_managed,
         iommu=pf.has_iommu,
+        rdma=pf.has_rdma,
         host_use=pf.link.host_use,
         vfs=tuple(vfs),
     )
@@ -77,5 +77,6 @@ def recall(entry: InterfaceStatus) -> Pf:
         vfs=vfs,
         autoprobe=True,
         has_iommu=entry.iommu,
-        modules=frozenset({VFIO, "vhost_net"}),
+        has_rdma=entry.rdma,
+        modules=frozenset(MODULES),
     )
