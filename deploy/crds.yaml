@@ -610,6 +610,11 @@ spec:
                             type: string
                           mtu:
                             type: integer
+                          guid:
+                            type: string
+                          inPod:
+                            description: Its interface is in another network namespace.
+                            type: boolean
                           hostUse:
                             description: How the host's own network depends on this VF.
                             type: string

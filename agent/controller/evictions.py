@@ -43,24 +43,42 @@ class _Budget(Object, frozen=True, kw_only=True):
     status: _BudgetStatus = _BudgetStatus()
 
 
-async def find_pods(client: Client, node: str, holders: Iterable[Holder]) -> list[Pod]:
-    """The holders that the API knows and that have not ended. An agent can never name a pod of another node."""
+async def find_pods(client: Client, node: str, holders: Iterable[Holder]) -> tuple[list[Pod], list[Holder]]:
+    """The holders' pods that have not ended, and the holders that are no pod known to the API.
+
+    An agent can never name a pod of another node.
+    """
     found: dict[str, Pod] = {}
+    unknown = []
     on_node: list[Pod] | None = None
     for holder in holders:
-        if holder.other:
-            continue
+        candidates = []
         if holder.name:
             candidates = [pod] if (pod := await client.get(url(PODS, holder.namespace, holder.name), Pod)) else []
-        else:
+        elif holder.uid:
             on_node = on_node or await client.items(url(PODS), Pod, {"fieldSelector": f"spec.nodeName={node}"})
             candidates = on_node
-        for pod in candidates:
-            # Kubelet knows a static pod by another UID than its mirror's.
-            uids = (pod.metadata.uid, pod.metadata.annotations.get(_MIRROR))
-            if pod.spec.node_name == node and not pod.ended and (holder.uid in uids if holder.uid else holder.name):
-                found[pod.metadata.uid] = pod
-    return list(found.values())
+        # Kubelet knows a static pod by another UID than its mirror's.
+        same = (p for p in candidates if holder.uid in ("", p.metadata.uid, p.metadata.annotations.get(_MIRROR)))
+        if (pod := next((p for p in same if p.spec.node_name == node), None)) is None:
+            unknown.append(holder)
+        elif not pod.ended:
+            found[pod.metadata.uid] = pod
+    return list(found.values()), unknown
+
+
+async def rehearse(client: Client, node: str, holders: Iterable[Holder], *, all_at_once: bool) -> str:
+    """Why evicting would not free the devices now; empty if it would."""
+    pods, unknown = await find_pods(client, node, holders)
+    if unknown:
+        return (
+            f"{unknown[0]} cannot be evicted, since the API has no such pod; end it on the node, or revert the policy"
+        )
+    staying = [pod for pod in pods if not pod.metadata.deletion_timestamp]
+    for pod in staying:
+        if reason := await evict(client, pod, dry_run=True):
+            return reason
+    return await _beyond_budget(client, staying) if all_at_once else ""
 
 
 async def evict(client: Client, pod: Pod, *, dry_run: bool) -> str:
@@ -86,7 +104,7 @@ async def evict(client: Client, pod: Pod, *, dry_run: bool) -> str:
     return ""
 
 
-async def beyond_budget(client: Client, pods: Sequence[Pod]) -> str:
+async def _beyond_budget(client: Client, pods: Sequence[Pod]) -> str:
     """Why these pods cannot all be evicted at once, which a dry run of each alone does not show."""
     for namespace in sorted({pod.metadata.namespace for pod in pods}):
         for budget in await client.items(url(BUDGETS, namespace), _Budget):

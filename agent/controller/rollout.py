@@ -15,7 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent.controller.caches import Caches, Node, State
-from agent.controller.evictions import beyond_budget, evict, find_pods
+from agent.controller.evictions import evict, find_pods, rehearse
 from agent.controller.slots import Slots, changes_of, takes_slot
 from agent.core.meta import parse_timestamp, timestamp
 from agent.core.settings import is_paused
@@ -165,22 +165,12 @@ class Rollout:
             return grant if retrying else current
         evicted = bool(current and current.evicted)
         offer = Grant(id=change.id, generation=change.generation, stage="Withdraw", since=timestamp(), evicted=evicted)
-        if reason := await self._rehearse(change, name, evicted=evicted):
+        # After a round that evicted only some, their replacements would come back and be evicted again, for ever.
+        if reason := await rehearse(self._client, name, change.holders, all_at_once=evicted):
             self._put_off(attempts, backoff(attempts.count + 1, 1, 30))
             return _given_back(change, offer, reason)
         slots.take(name)
         return offer
-
-    async def _rehearse(self, change: Change, node: str, *, evicted: bool) -> str:
-        """Why the holders could not all be evicted now."""
-        pods = [
-            pod for pod in await find_pods(self._client, node, change.holders) if not pod.metadata.deletion_timestamp
-        ]
-        for pod in pods:
-            if reason := await evict(self._client, pod, dry_run=True):
-                return reason
-        # Otherwise the first pod's replacement would come back here and be evicted again, for ever.
-        return await beyond_budget(self._client, pods) if evicted else ""
 
     def _unless_unanswered(self, change: Change, grant: Grant, attempts: _Attempts) -> Grant:
         if (left := self._patience.withdrawal - _age(grant)) > 0:
@@ -193,9 +183,12 @@ class Rollout:
         if not (change.phase == "Withdrawn" and change.evict and change.holders) or self._too_soon(attempts):
             return grant
         self._put_off(attempts, _POLL_SECONDS)
-        pods = await find_pods(self._client, node.metadata.name, change.holders)
-        refused, leaving = "", any(pod.metadata.deletion_timestamp for pod in pods)
-        for pod in (pod for pod in pods if not pod.metadata.deletion_timestamp):
+        pods, _ = await find_pods(self._client, node.metadata.name, change.holders)
+        staying = [pod for pod in pods if not pod.metadata.deletion_timestamp]
+        refused, leaving = "", len(staying) < len(pods)
+        if staying and not grant.evicted:  # Holders and budgets may have changed while the withdrawal was awaited.
+            refused = await rehearse(self._client, node.metadata.name, change.holders, all_at_once=False)
+        for pod in [] if refused else staying:
             if refused := await evict(self._client, pod, dry_run=False):
                 break
             log.info("%s %s: evicted %s", node.metadata.name, change.card, pod)

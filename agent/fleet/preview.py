@@ -66,5 +66,5 @@ def _sighting(family: AnyFamily, entry: Json, applied: dict[str, Any]) -> Sighti
 async def _holders(client: Client, state: NodeState, card: Preview) -> list[Holder]:
     if card.assessment is None:
         return []
-    pods = await find_pods(client, state.node, card.assessment.in_the_way(map(holder_of, state.status.allocations)))
+    pods, _ = await find_pods(client, state.node, card.assessment.in_the_way(map(holder_of, state.status.allocations)))
     return [Holder(namespace=pod.metadata.namespace, name=pod.metadata.name, uid=pod.metadata.uid) for pod in pods]

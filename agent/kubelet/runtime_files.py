@@ -17,15 +17,14 @@ def cdi_path(paths: Paths, resource: str) -> Path:
 
 
 def cdi_files(paths: Paths, pool: Pool) -> dict[Path, bytes]:
-    devices = [{"name": device.id, "containerEdits": _edits(device)} for device in pool.devices.values()]
+    devices = [
+        {"name": device.id, "containerEdits": _edits(device)} for device in pool.devices.values() if device.nodes
+    ]
     spec = {"cdiVersion": _CDI_VERSION, "kind": pool.cdi_kind, "devices": devices}
     return {cdi_path(paths, pool.resource): json.dumps(spec).encode()} if devices else {}
 
 
 def _edits(device: Device) -> dict[str, object]:
-    if not device.nodes:
-        # A container that was once given this name must still find it, and CDI forbids empty edits.
-        return {"env": ["ROOTPORT_CDI=1"]}
     return {"deviceNodes": [{"path": n.path, "hostPath": n.host_path, "permissions": "rw"} for n in device.nodes]}
 
 

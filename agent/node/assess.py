@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from agent.core.devices import Device
 from agent.core.errors import Refusal
 from agent.core.family import NodeFamily, Plan, Step
 from agent.core.state import CardSpec, Holder
@@ -18,7 +19,7 @@ class Assessment:
     plan: Plan[Any]
     disturbed: frozenset[str]  # Written to, or served on other terms afterwards.
     retired: frozenset[str]  # Leaving their pool because their policy is gone.
-    gated: frozenset[str]  # Disturbed, and still meant to be advertised: withdrawing them takes a slot.
+    gated: frozenset[str]  # Disturbed for any reason but that: this takes a slot.
     entering: Mapping[str, str]  # Untouched, but new to a pool: device ID to resource.
     departing: frozenset[str]  # Policies that selected the card, and no longer do.
     patience: str  # Why nobody may be evicted for this change, if so.
@@ -57,13 +58,17 @@ def assess(
     originals: object,
     *,
     drain: bool,
+    served: Iterable[Device] = (),
 ) -> Assessment:
+    """`served` adds devices that have vanished: kubelet still counts their IDs as held."""
     plan = family.plan(card, wanted, originals)
-    old = {device.id: device for device in family.devices(card, applied)} if applied else {}
+    old = {device.id: device for device in (*served, *family.devices(card, applied))} if applied else {}
     new = {device.id: device for device in family.devices(card, wanted)} if wanted else {}
     moving = {i for i in old if i not in new or new[i].resource != old[i].resource}
     written = frozenset().union(*(step.disturbs for step in set(plan.steps) - drift(family, card, applied, originals)))
-    disturbed = written | moving | {i for i in old.keys() - moving if new[i].terms != old[i].terms}
+    # With CDI, a container gets a device's present nodes each time that it restarts.
+    altered = {i for i in old.keys() - moving if new[i].terms != old[i].terms or not {*old[i].nodes} <= {*new[i].nodes}}
+    disturbed = written | moving | altered
     gone = set(applied.policies if applied else ()) - set(wanted.policies if wanted else ())
     retired = frozenset(i for i in moving if wanted is None or old[i].policy in gone)
     patience = ""
@@ -77,7 +82,7 @@ def assess(
         plan=plan,
         disturbed=disturbed,
         retired=retired,
-        gated=disturbed.intersection(old) - retired,
+        gated=((disturbed - retired) | (written if wanted else frozenset())).intersection(old),
         entering={i: new[i].resource for i in new.keys() - old.keys() - disturbed},
         departing=frozenset(gone),
         patience=patience,

@@ -37,7 +37,13 @@ class Changer:
         card, orders, coordinated = self._card, turn.orders, self._context.options.coordinated
         try:
             found = assess(
-                card.family, card.now, card.saved.applied, turn.wanted, card.saved.originals, drain=orders.drain
+                card.family,
+                card.now,
+                card.saved.applied,
+                turn.wanted,
+                card.saved.originals,
+                drain=orders.drain,
+                served=card.devices,
             )
             self._objection(found.departing)
         except Refusal as refusal:

@@ -75,6 +75,8 @@ class Executor:
             if turn.orders.known:  # Having no spec yet, after a restart, is not a revert.
                 await reboot.cancel(card, self._context)
                 await card.save(failure=None, requested="")
+            elif card.saved.failure:
+                change = replace(turn.report("Failed", card.saved.failure.message), failed=True)
         if card.error or (change and change.phase == "Withdrawn"):
             return change
         drift = await self._repairer.repair(turn)

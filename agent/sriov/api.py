@@ -124,6 +124,8 @@ class VfStatus(Model, frozen=True, kw_only=True):
     vendor: str = ""
     device_id: str = field(default="", name="deviceID")
     mtu: int = 0
+    guid: str = ""
+    in_pod: Annotated[bool, Meta(description="Its interface is in another network namespace.")] = False
     host_use: Annotated[str, Meta(description="How the host's own network depends on this VF.")] = ""
 
 

@@ -252,6 +252,34 @@ def test_an_agent_killed_after_withdrawing_does_not_advertise_again_and_goes_on(
     assert cluster.api.get("Pod", "p0") is None
 
 
+def test_nobody_is_evicted_in_vain_for_a_host_process_that_came_after_the_grant(cluster, node, host, two_pools):
+    cluster.apply(vfio("left"))
+    cluster.expect_policy("left")
+    cluster.expect_allocatable(left=4)
+    holder = cluster.run_pod("p0", left=1)
+    [allocation] = until(lambda: cluster.status().get("allocations"))
+    node.stop_kubelet()
+    cluster.apply(vfio("left", vfs=8))
+    cluster.expect_change("Withdrawn")
+    free = next(vf for vf in host.vfs(range(4)) if vf != allocation["device"])
+    with open(host.machine.locate(f"/dev/vfio/{host.group(free)}")):
+        until(lambda: len(cluster.expect_change("Withdrawn")["holders"]) == 2)
+        node.start_kubelet()
+        cluster.expect_change("Waiting", "process ")
+        cluster.assert_unharmed(holder)
+
+
+def test_nobody_is_evicted_in_vain_while_a_holder_is_unknown_to_the_api(cluster, node, host, two_pools):
+    holder = cluster.run_pod("p0", left=1)
+    cluster.run_pod("ghost", command="trap '' TERM; sleep 3600", spec={"terminationGracePeriodSeconds": 600}, left=1)
+    until(lambda: len(cluster.status().get("allocations", [])) == 2)
+    node.stop_kubelet()
+    cluster.api.delete("Pod", "ghost", grace=0)
+    cluster.apply(policy("left", vfs=8))
+    cluster.expect_change("Requested", "pod default/ghost cannot be evicted")
+    cluster.assert_unharmed(holder)
+
+
 def test_a_new_leader_evicts_nobody_for_a_policy_that_was_reverted_meanwhile(cluster, node, host, withdrawn):
     node.controller.stop()
     granted = {"version": 1, "cards": {PF0: cluster.grants()[PF0] | {"stage": "Apply"}}}

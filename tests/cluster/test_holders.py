@@ -11,14 +11,14 @@ from tests.lab.wait import until
 from tests.support.manifests import policy, resource, vfio, write
 
 
-def has_process(mark):
+def processes(mark):
     def command(path):
         try:
             return path.read_bytes()
         except OSError:
             return b""
 
-    return any(mark.encode() in command(path) for path in Path("/proc").glob("[0-9]*/cmdline"))
+    return [int(p.parent.name) for p in Path("/proc").glob("[0-9]*/cmdline") if mark.encode() in command(p)]
 
 
 @pytest.fixture
@@ -74,10 +74,11 @@ def test_a_pod_whose_allocation_is_in_flight_never_has_its_vf_changed_under_it(c
 
 
 def test_a_container_can_restart_while_its_device_is_unhealthy(cluster, node, host, pool):
-    cluster.run_pod("crashy", fast=1)
+    cluster.run_pod("crashy", command=["sleep", "86399"], fast=1)
     host.machine.set_carrier("ens1f0", present=False)
     cluster.expect_allocatable(fast=0)
-    node.exec("crashy", "kill", "1")
+    [pid] = processes("sleep\x0086399")
+    os.kill(pid, signal.SIGKILL)
 
     def running_again():
         [container] = cluster.api.get("Pod", "crashy")["status"]["containerStatuses"]
@@ -103,7 +104,7 @@ def test_an_ending_pod_is_a_holder_until_its_process_dies(cluster, node, host, p
         spec={"terminationGracePeriodSeconds": 6},
         fast=1,
     )
-    assert has_process(mark)
+    assert processes(mark)
     if grace is None:
         cluster.apply(vfio("fast", vfs=8))
     else:
@@ -114,7 +115,7 @@ def test_an_ending_pod_is_a_holder_until_its_process_dies(cluster, node, host, p
 
     def changed():
         written = host.writes() != writes
-        if written and has_process(mark):
+        if written and processes(mark):
             pytest.fail("the card was changed under a running process")
         return written
 

@@ -71,6 +71,18 @@ def test_status_names_a_generation_only_once_it_is_true(host):
     scenario(host, body)
 
 
+def test_a_failure_is_still_reported_when_the_spec_goes_missing(host):
+    async def body(cards, status):
+        host.fault("EIO", "sriov_numvfs")
+        cards.order(spec(first=2), 1)
+        await status(lambda now: now["syncStatus"] == "Failed")
+        cards.order(None, 2)
+        now = await status(lambda now: cards.answered)
+        assert [change["failed"] for change in now["changes"]] == [True]
+
+    scenario(host, body)
+
+
 def test_an_unforeseen_error_on_one_card_stops_no_other(host, monkeypatch):
     read = host.machine.read
     monkeypatch.setattr(host.machine, "read", lambda path: 1 / 0 if path.endswith(f"{PF0}/numa_node") else read(path))

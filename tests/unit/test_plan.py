@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from agent.core.errors import Refusal
 from agent.core.settings import Input, Inputs
 from agent.host import links, pci
+from agent.node.assess import assess
 from agent.node.from_files import compile_host
 from agent.sriov.api import POLICY
 from agent.sriov.control import SriovControl
@@ -26,16 +27,18 @@ class Bench:
     def look(self, pf=PF0):
         return self.family.observe(pci.identify(self.host.machine, pf))
 
-    def apply(self, *policies):
-        """Returns the devices. One round must be enough: the second plan is empty."""
+    def specs(self, *policies):
         inputs = Inputs.of(
             Input(kind=POLICY, name=p["metadata"]["name"], spec=POLICY.read(p["spec"])) for p in policies
         )
         inventory = [self.family.describe(self.look(pf), None) for pf in self.records]
-        specs = {
+        return {
             each.pci_address: each for each in compile_host(SriovControl(), inputs, None, inventory).spec.interfaces
         }
-        devices = []
+
+    def apply(self, *policies):
+        """Returns the devices. One round must be enough: the second plan is empty."""
+        specs, devices = self.specs(*policies), []
         for pf, record in self.records.items():
             before = self.look(pf)
             first = self.family.plan(before, specs.get(pf), record)
@@ -161,6 +164,23 @@ def test_a_pf_that_has_become_the_hosts_uplink_stays_up(tmp_path):
     assert test.look().link.up and test.host.count() == 0
 
 
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [({}, {"isRdma": True}), ({"isRdma": True}, {}), ({"needVhostNet": True}, {}), ({"mtu": 1400}, {"mtu": 1300})],
+)
+def test_what_a_holder_would_lose_disturbs_it_and_a_preview_from_status_agrees(tmp_path, before, after):
+    test = bench(tmp_path, rdma=True)
+    test.apply(policy("a", vfs=2, **before))
+    if before:
+        test.host.nics.move_to_pod(test.host.vf(0))
+    card = test.look()
+    entry = test.family.describe(card, None)
+    applied, wanted = (test.specs(policy("a", vfs=2, **fields))[PF0] for fields in (before, after))
+    for seen in (card, test.family.recall(entry)):
+        found = assess(test.family, seen, applied, wanted, test.records[PF0], drain=True)
+        assert found.disturbed == found.gated == set(test.host.vfs([0, 1]))
+
+
 REFUSED = {
     "too many": ({}, policy("a", vfs=65), "spec.numVfs: 65 VFs are more than the 64"),
     "too few external": ({"numVfs": 2}, policy("a", externallyManaged=True), "has 2 VFs, not 4"),
@@ -168,6 +188,7 @@ REFUSED = {
     "shared group": ({"numVfs": 4, "acs": False}, vfio("a"), "shares IOMMU group"),
     "tiny MTU": ({}, policy("a", mtu=10), "68 or more"),
     "rdma": ({}, policy("a", isRdma=True), "spec.isRdma: .* has no RDMA device"),
+    "no GUID": ({"numVfs": 4, "rdma": True, "adminMacs": False}, policy("a", isRdma=True), "no RDMA GUID"),
     "switchdev wanted": ({}, policy("a", eSwitchMode="switchdev"), "does not manage switchdev"),
     "switchdev found": ({"switchdev": True}, policy("a"), "does not manage switchdev"),
     "infiniband": ({}, policy("a", linkType="ib"), "does not manage InfiniBand"),

@@ -287,6 +287,20 @@ def test_with_its_state_lost_the_agent_puts_no_held_vf_in_another_pool(site):
     site.kubelet.expect(DPDK, site.host.vfs(range(4)))
 
 
+def test_a_held_id_enters_no_other_pool_even_if_its_vf_is_destroyed_meanwhile(site):
+    site.want(policy("fast"))
+    site.start()
+    site.kubelet.expect(FAST, site.host.vfs(range(4)))
+    site.kubelet.admit("pod", FAST, site.host.vf(0))
+    site.want(policy("fast", resourceName="dpdk"))
+    until(lambda: "waiting for the pod" in site.agent.log())
+    site.host.set_count(0)
+    until(lambda: "repaired" in site.agent.log())
+    assert DPDK not in site.kubelet.connections
+    site.kubelet.end("pod")
+    site.kubelet.expect(DPDK, site.host.vfs(range(4)))
+
+
 def test_nothing_is_written_to_the_host_unless_the_originals_can_be_saved(site):
     (site.host.state / f"sriov/.{PF0}.json.tmp").mkdir(parents=True)
     site.want(policy("fast"))

@@ -14,7 +14,11 @@ _NO_GUID = "0000:0000:0000:0000"
 class Rdma:
     name: str
     nodes: Mapping[str, str]  # By kind: uverbs, and umad and issm if there are any.
-    has_guid: bool = True
+    guid: str = ""  # Empty while it is hidden.
+
+    @property
+    def has_guid(self) -> bool:
+        return self.guid != _NO_GUID
 
 
 def read(host: Host, address: str) -> Rdma | None:
@@ -28,5 +32,5 @@ def read(host: Host, address: str) -> Rdma | None:
     return Rdma(
         name=name,
         nodes={node.rstrip("0123456789"): f"/dev/infiniband/{node}" for node in reversed(found)},
-        has_guid=host.read_optional(f"{path}/infiniband/{name}/node_guid") != _NO_GUID,
+        guid=host.read_optional(f"{path}/infiniband/{name}/node_guid") or "",
     )

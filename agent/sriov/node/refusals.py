@@ -34,6 +34,12 @@ def check(pf: Pf, spec: Interface) -> None:
             raise _refusal(
                 spec, [group], "isRdma", f"{name} has no RDMA device", "load its RDMA driver, or drop isRdma"
             )
+        stuck = (vf for vf in pf.vfs if vf.rdma and not vf.rdma.has_guid and vf.admin_mac is None)
+        if group.is_rdma and any(vf.index in group.indexes for vf in stuck):
+            reason = f"the VFs of {name} have no RDMA GUID, and no admin MAC to make one from"
+            raise _refusal(
+                spec, [group], "isRdma", reason, "set their MACs where the NIC is managed, such as on its DPU"
+            )
         if group.device_type == VFIO:
             _check_vfio(pf, spec, group, name)
         elif not pf.autoprobe:

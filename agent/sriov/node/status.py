@@ -3,6 +3,7 @@
 from agent.host.links import NO_MAC
 from agent.sriov.api import InterfaceStatus, VfStatus
 from agent.sriov.node.inventory import MODULES, Link, Pf, Vf
+from agent.sriov.node.rdma import Rdma
 
 
 def describe(pf: Pf, *, externally_managed: bool) -> InterfaceStatus:
@@ -14,6 +15,8 @@ def describe(pf: Pf, *, externally_managed: bool) -> InterfaceStatus:
             mac=vf.link.mac if vf.link else "" if vf.admin_mac == NO_MAC else vf.admin_mac or "",
             mtu=vf.link.mtu if vf.link else 0,
             host_use=vf.link.host_use if vf.link else "",
+            guid=vf.rdma.guid if vf.rdma else "",
+            in_pod=vf.in_pod,
             driver=vf.driver,
             vendor=pf.vendor,
             device_id=vf.device_id,
@@ -55,7 +58,9 @@ def recall(entry: InterfaceStatus) -> Pf:
             link=Link(name=vf.name, index=0, mac=vf.mac, mtu=vf.mtu, up=False, host_use=vf.host_use)
             if vf.name
             else None,
+            in_pod=vf.in_pod,
             admin_mac=vf.mac or NO_MAC,
+            rdma=Rdma(name="", nodes={}, guid=vf.guid) if entry.rdma and (vf.name or vf.in_pod) else None,
         )
         for vf in entry.vfs
     )
