@@ -113,7 +113,7 @@ def apply(
     paths = options.kubelet_paths(kubelet_dir)
     agent = Agent(machine, families.nodes(machine), state, paths, Options(settle_seconds=0))
     if left := asyncio.run(apply_host(agent, planned.specs, wait)):
-        raise RootportError("\n       ".join(f"{c.card}: {c.message.removeprefix(f'{c.card}: ')}" for c in left))
+        raise RootportError("\n       ".join(f"{c.card}: {c.detail}" for c in left))
     changed = any(card.assessment and card.assessment.plan.steps for card in planned.previews)
     click.echo("Applied, and verified." if changed else "Nothing to change.")
 

@@ -46,10 +46,10 @@ def judge(kind: Kind, item: InputObject, earlier: Verdict | None = None) -> Verd
         return Verdict(kind=kind, item=item, error=str(error), valid=valid, valid_generation=generation)
 
 
-def in_force(verdicts: Iterable[Verdict]) -> Inputs:
+def in_force(verdicts: Iterable[Verdict], more: Iterable[Input] = ()) -> Inputs:
     verdicts = list(verdicts)
     unreadable = (each.item.metadata.name for each in verdicts if each.valid is None)
-    return Inputs.of(filter(None, (each.input for each in verdicts)), unreadable)
+    return Inputs.of([*filter(None, (each.input for each in verdicts)), *more], unreadable)
 
 
 class InputCaches:

@@ -16,10 +16,10 @@ from msgspec.structs import replace
 
 from agent.controller.caches import Caches, Node, State
 from agent.controller.evictions import evict, find_pods, rehearse
-from agent.controller.slots import Slots, changes_of, takes_slot
+from agent.controller.slots import Slots, changes_of
 from agent.core.meta import parse_timestamp, timestamp
 from agent.core.settings import is_paused
-from agent.core.state import GRANTS, Change, Grant, read_grants, write_grants
+from agent.core.state import GRANTS, Change, Grant, read_grants, takes_slot, write_grants
 from agent.core.tasks import backoff, wait_for
 from agent.kube.client import ApiError, Client
 
@@ -108,7 +108,7 @@ class Rollout:
             except ApiError as error:
                 if error.status == 0 or error.status >= 500:
                     raise
-                if error.status not in (404, 409):  # Those mean that a newer state is on its way to us.
+                if not error.is_stale:
                     log.warning("rollout on %s: %s", name, error)
                 self._again_in(_POLL_SECONDS)
 

@@ -6,13 +6,9 @@ from typing import Any
 
 from agent.controller.caches import Caches, State
 from agent.core.settings import PoolConfigSpec
-from agent.core.state import Change, Grant, read_grants
+from agent.core.state import Change, read_grants, takes_slot
 
 _NO_POOL = {"": PoolConfigSpec()}  # Nodes in no pool share one, with the default limit.
-
-
-def takes_slot(grant: Grant | None) -> bool:
-    return grant is not None and grant.stage != "Blocked"
 
 
 def changes_of(state: State[Any]) -> Mapping[str, Change]:

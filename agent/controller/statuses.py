@@ -85,7 +85,7 @@ def _counted(status: InputStatus, policy: str, specs: Specs) -> tuple[InputStatu
         pending += bool(changes) or not _has_answered(state)
         overridden += [f"{node}: {note}" for note in outcome.notes]
         for change in changes:
-            if change.failed or change.phase in ("Failed", "Refused"):
+            if change.is_error:
                 failed.append(f"{node}: {change.message}")
             elif change.holders or change.phase == "Paused":
                 held_up.append(f"{node}: {change.message}")

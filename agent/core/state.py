@@ -5,11 +5,18 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from agent.core.meta import READY_COLUMNS, Column, Condition, Labels, Model
+from agent.core.meta import READY_COLUMNS, Column, Condition, Json, Labels, Model, Object
 
 GRANTS = "rootport.dev/grants"
 Disruption = Literal["Evict", "Wait"]
 STATE_COLUMNS = (Column("Sync status", ".status.syncStatus"), *READY_COLUMNS[1:])
+
+
+class StateObject(Object, frozen=True, kw_only=True):
+    """A whole node state of any family, as plain data."""
+
+    spec: Json = {}
+    status: Json = {}
 
 
 class PolicySpec(Model, frozen=True, kw_only=True):
@@ -65,6 +72,15 @@ class Change(Model, frozen=True, kw_only=True):
     evict: Annotated[bool, Meta(description="Whether the holders may be evicted.")] = False
     failed: Annotated[bool, Meta(description="An earlier attempt at this change failed.")] = False
     allocatable: Annotated[dict[str, int], Meta(description="What the Node shows once withdrawal is seen.")] = {}
+
+    @property
+    def is_error(self) -> bool:
+        return self.failed or self.phase in ("Failed", "Refused")
+
+    @property
+    def detail(self) -> str:
+        """The message, for a line that already names the card."""
+        return self.message.removeprefix(f"{self.card}: ")
 
 
 class PoolStatus(Model, frozen=True, kw_only=True):
@@ -122,6 +138,10 @@ class Grant(Model, frozen=True, kw_only=True):
 class Grants(Model, frozen=True, kw_only=True):
     version: Literal[1]
     cards: dict[str, Grant]
+
+
+def takes_slot(grant: Grant | None) -> bool:
+    return grant is not None and grant.stage != "Blocked"
 
 
 def read_grants(annotations: Labels) -> dict[str, Grant]:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from agent.controller.evictions import find_pods
+from agent.controller.inputs import in_force
 from agent.core.errors import InputError
 from agent.core.family import ControlFamily, compile_node
 from agent.core.meta import Json
@@ -26,8 +27,7 @@ def overlay(view: View, changed: Sequence[Input]) -> Inputs:
             raise InputError(reason, remedy=f"write {view.namespace}", field="metadata.namespace", source=each.source)
     replaced = {(each.kind.name, each.name) for each in changed}
     kept = [v for v in view.verdicts if (v.kind.name, v.item.metadata.name) not in replaced]
-    unreadable = (v.item.metadata.name for v in kept if v.valid is None)
-    return Inputs.of([*filter(None, (v.input for v in kept)), *changed], unreadable)
+    return in_force(kept, changed)
 
 
 async def preview_cluster(

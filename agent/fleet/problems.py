@@ -1,7 +1,7 @@
 """What is wrong, and what to do about it."""
 
 from agent.core.settings import PAUSED
-from agent.core.state import Change
+from agent.core.state import Change, takes_slot
 from agent.fleet.view import NodeState, View
 
 
@@ -42,13 +42,13 @@ def of_node(view: View, state: NodeState) -> list[str]:
 
 
 def _message(view: View, state: NodeState, change: Change) -> str:
-    message = change.message.removeprefix(f"{change.card}: ")
+    message = change.detail
     if change.phase == "Paused":
         return f"{message}; remove the {PAUSED} annotation to go on"
     if change.failed and change.card in state.grants:
         return f"{message}. The rollout is halted until this works, or the policy is changed"
     if change.phase == "Requested" and change.card not in state.grants:
-        busy = [other for other in view.states if any(grant.stage != "Blocked" for grant in other.grants.values())]
+        busy = [other for other in view.states if any(map(takes_slot, other.grants.values()))]
         if failed := [other.node for other in busy if any(each.failed for each in other.status.changes)]:
             return f"{message}; the rollout is halted by the failure on {', '.join(failed)}"
         if busy:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from agent.controller.caches import Node
 from agent.controller.inputs import InputObject, Verdict, in_force, judge
@@ -10,14 +11,9 @@ from agent.core.errors import InputError
 from agent.core.family import FamilyApi
 from agent.core.meta import Json, Kind, Object, convert
 from agent.core.settings import SETTINGS_KINDS, Inputs
-from agent.core.state import Grant, NodeStatus, read_grants
+from agent.core.state import Grant, NodeStatus, StateObject, read_grants
 from agent.kube.client import NAMESPACES, NODES, ApiError, Client, url
 from agent.kube.lease import leader
-
-
-class _State(Object, frozen=True, kw_only=True):
-    spec: Json = {}
-    status: Json = {}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -30,7 +26,7 @@ class NodeState:
     grants: dict[str, Grant]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class View:
     namespace: str
     nodes: dict[str, Node]
@@ -39,16 +35,16 @@ class View:
     elsewhere: list[Verdict]  # In other namespaces, where they do nothing.
     leader: str
 
-    @property
+    @cached_property
     def inputs(self) -> Inputs:
         return in_force(self.verdicts)
 
 
 async def read(client: Client, families: Sequence[FamilyApi], namespace: str | None) -> View:
     """With no namespace, or one that has no node states, rootport's is the one that does."""
-    found = {api.name: await client.items(url(api.state, namespace), _State) for api in families}
+    found = {api.name: await client.items(url(api.state, namespace), StateObject) for api in families}
     if namespace and not any(found.values()):
-        found = {api.name: await client.items(url(api.state), _State) for api in families}
+        found = {api.name: await client.items(url(api.state), StateObject) for api in families}
     namespaces = sorted({state.metadata.namespace for states in found.values() for state in states})
     if len(namespaces) > 1:
         raise InputError(
@@ -78,7 +74,7 @@ async def _everywhere(client: Client, kind: Kind, namespace: str) -> list[InputO
         return await client.items(url(kind, namespace), InputObject)
 
 
-def _node_state(api: FamilyApi, state: _State) -> NodeState:
+def _node_state(api: FamilyApi, state: StateObject) -> NodeState:
     return NodeState(
         api=api,
         node=state.metadata.name,

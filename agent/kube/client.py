@@ -34,6 +34,11 @@ class ApiError(RootportError):
         super().__init__(message)
         self.status = status
 
+    @property
+    def is_stale(self) -> bool:
+        """The write was made from a cache that was behind, and the newer object is on its way to us."""
+        return self.status in (404, 409)
+
 
 class _Cause(msgspec.Struct):
     message: str = ""

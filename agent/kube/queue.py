@@ -60,7 +60,7 @@ class WorkQueue(Generic[Key]):
                 failures = self._failures[key] = self._failures.get(key, 0) + 1
                 if not isinstance(error, ApiError):
                     log.exception("%s: unexpected error", key)
-                elif error.status not in (404, 409) or failures > 3:  # Those only mean that the cache was behind.
+                elif not error.is_stale or failures > 3:
                     log.warning("%s: %s", key, error)
                 self.add_after(key, backoff(failures, 0.05, 30))
             finally:

@@ -68,7 +68,7 @@ class Agent:
 
     async def serve(self) -> None:
         """Waits a little, so that kubelet's first list is the whole pool, less what a grant still withdraws."""
-        await self.until(lambda: all(cards.heard.is_set() for cards in self.families), _SOURCE_SECONDS)
+        await self.until(lambda: all(cards.heard for cards in self.families), _SOURCE_SECONDS)
         await self.until(lambda: all(map(_ready_to_serve, self.families)), _START_SECONDS)
         self._publish()
         async with background(self._plugins.run(), watch(self._paths.pods, ENTRIES, self._on_pods)):

@@ -1,6 +1,5 @@
 """All cards of one family, and that family's part of the node's status."""
 
-import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -25,7 +24,7 @@ class Cards:
         self.executors: dict[str, Executor] = {}
         self.spec: NodeSpec | None = None  # None while there is no computed one.
         self.generation = 0
-        self.heard = asyncio.Event()  # The source of specs has answered, or has failed to.
+        self.heard = False  # The source of specs has answered.
         self.warnings: list[str] = []  # The source's.
         self.settings = context.store.load(self._settings_name, SavedSettings) or SavedSettings()
         self._context = context
@@ -63,7 +62,7 @@ class Cards:
             if (orders := self._orders(address)) != executor.orders:
                 executor.orders = orders
                 executor.wake.set()
-        self.heard.set()
+        self.heard = True
         self._context.report()
 
     def _keep_settings(self, spec: NodeSpec) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from agent.core.errors import RootportError
-from agent.core.state import Change
+from agent.core.state import Change, takes_slot
 from agent.core.tasks import wait_for
 from agent.node import reboot
 from agent.node.card import Card, Context, model_of
@@ -39,8 +39,7 @@ class Executor:
     @property
     def in_mid_change(self) -> bool:
         """Trouble now leaves the node unavailable, so it must keep its slot."""
-        granted = self.orders.grant is not None and self.orders.grant.stage != "Blocked"
-        return granted or bool(self.card.saved.changing or self.card.saved.failure)
+        return takes_slot(self.orders.grant) or bool(self.card.saved.changing or self.card.saved.failure)
 
     async def run(self) -> None:
         """Ends when the card is gone and nothing refers to it any more."""
@@ -112,6 +111,6 @@ class Executor:
     def _answer(self, change: Change | None) -> None:
         if change and (not self.change or (change.phase, change.message) != (self.change.phase, self.change.message)):
             level = logging.WARNING if change.phase in ("Failed", "Refused") else logging.INFO
-            log.log(level, "%s: %s: %s", change.card, change.phase, change.message.removeprefix(f"{change.card}: "))
+            log.log(level, "%s: %s: %s", change.card, change.phase, change.detail)
         self.change, self.answered = change, self._turn.orders
         self._context.report()

@@ -4,8 +4,8 @@ import asyncio
 import logging
 
 from agent.core.errors import InputError
-from agent.core.meta import Json, Object, convert
-from agent.core.state import NodeStatus, read_grants
+from agent.core.meta import convert
+from agent.core.state import NodeStatus, StateObject, read_grants
 from agent.core.tasks import background, backoff, forever, wait_for
 from agent.kube.cache import Cache
 from agent.kube.client import ApiError, Client, merge_patch
@@ -16,11 +16,6 @@ log = logging.getLogger(__name__)
 _DEBOUNCE_SECONDS = 0.02
 
 
-class _State(Object, frozen=True, kw_only=True):
-    spec: Json = {}
-    status: Json = {}
-
-
 async def follow_cluster(agent: Agent, client: Client, namespace: str, node: str) -> None:
     async with background(*(_follow(agent, cards, client, namespace, node) for cards in agent.families)):
         await forever()
@@ -28,7 +23,7 @@ async def follow_cluster(agent: Agent, client: Client, namespace: str, node: str
 
 async def _follow(agent: Agent, cards: Cards, client: Client, namespace: str, node: str) -> None:
     kind = cards.family.api.state
-    cache = Cache(client, kind, _State, namespace=namespace, name=node)
+    cache = Cache(client, kind, StateObject, namespace=namespace, name=node)
 
     def take_spec() -> None:
         state, spec, cards.warnings = cache.items.get(node), None, []
@@ -67,6 +62,6 @@ async def _follow(agent: Agent, cards: Cards, client: Client, namespace: str, no
                     await cache.patch_status(state, patch)
                 failures = 0
             except ApiError as error:
-                if error.status not in (404, 409):  # Those mean that a newer state is on its way to us.
+                if not error.is_stale:
                     failures += 1
                     log.warning("cannot report status: %s", error)

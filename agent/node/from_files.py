@@ -122,7 +122,7 @@ async def follow_directory(agent: Agent, controls: Sequence[ControlFamily], path
                     continue
                 compiled = inputs and compile_host(control, inputs, labels, cards.inventory())
                 spec = compiled.spec if compiled else None
-                if spec != cards.spec or not cards.heard.is_set():
+                if spec != cards.spec or not cards.heard:
                     cards.order(spec, cards.generation + 1)
                 messages += notices(control, inputs, compiled) if inputs and compiled else []
             for message in messages:

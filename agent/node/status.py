@@ -16,7 +16,7 @@ def build(
     pools, withdrawn, inventory = cards.pools(), cards.withdrawn(), cards.inventory()
     counts = {resource: _pool_status(pool, withdrawn) for resource, pool in pools.items()}
     changes = [_with_allocatable(change, pools, counts) for change in cards.changes()]
-    errors = [change.message for change in changes if change.failed or change.phase in ("Failed", "Refused")]
+    errors = [change.message for change in changes if change.is_error]
     if errors:
         state, reason, message = "Failed", "Failed", " | ".join(some(errors, 3))
     elif cards.spec is None:

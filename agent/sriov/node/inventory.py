@@ -5,6 +5,8 @@ import re
 import time
 from dataclasses import dataclass, replace
 
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP
+
 from agent.core.devices import PciFunction
 from agent.core.errors import DeviceError
 from agent.host import links, pci
@@ -21,7 +23,6 @@ MODULES = {
     "rdma_ucm": "/sys/class/misc/rdma_cm",
 }
 _LINK_TYPES = {"1": "ETH", "32": "IB"}
-_IFF_UP = 1
 _ATTEMPTS = 5
 # What a read gets when its device is renamed, moved or removed under it.
 _VANISHED = (errno.ENOENT, errno.ENODEV, errno.EINVAL)
@@ -108,7 +109,7 @@ def read_link(host: Host, address: str) -> Link | None:
         index=_number(host, f"{path}/ifindex"),
         mac=host.read(f"{path}/address"),
         mtu=_number(host, f"{path}/mtu"),
-        up=bool(_number(host, f"{path}/flags") & _IFF_UP),
+        up=bool(_number(host, f"{path}/flags") & IFF_UP),
         host_use=f"carries the host interface {upper}" if upper else "",
     )
 
