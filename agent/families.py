@@ -1,6 +1,7 @@
 """The one place that names the families. Each half is imported only by a process that needs it."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from agent.core.errors import InputError
@@ -8,41 +9,61 @@ from agent.core.errors import InputError
 if TYPE_CHECKING:
     from agent.core.family import ControlFamily, FamilyApi, NodeFamily
     from agent.host.base import Host
+    from agent.kube.services import Cluster, Service
     from agent.sim.machine import Hardware
 
-NAMES = ("sriov",)
+NAMES = ("sriov", "gpu")
 # The shape of `discover -o json` is fixed, and has a place for the families still to come.
 EMPTY_INVENTORY: dict[str, Any] = {"sriov": {"interfaces": []}, "gpu": {"gpus": []}, "fpga": {"cards": []}}
 
 
 def select(text: str) -> list[str]:
-    names = list(dict.fromkeys(name.strip().lower() for name in text.split(",")))
+    names = [name.strip().lower() for name in text.split(",")]
     if unknown := [name for name in names if name not in NAMES]:
-        remedy = f"choose from {', '.join(NAMES)}"
-        raise InputError(f"this version has no family {unknown[0]!r}", field="--families", remedy=remedy)
-    return names
+        raise InputError(
+            f"there is no family {unknown[0]!r}", field="--families", remedy=f"choose from {', '.join(NAMES)}"
+        )
+    return [name for name in NAMES if name in names]
 
 
 def apis() -> "list[FamilyApi]":
-    from agent.sriov.api import API
-
-    return [API]
+    return [import_module(f"agent.{name}.api").API for name in NAMES]
 
 
 def controls(resource_prefix: str, names: Sequence[str] = NAMES) -> "list[ControlFamily]":
+    from agent.gpu.control import GpuControl
     from agent.sriov.control import SriovControl
 
-    halves: list[ControlFamily] = [SriovControl(resource_prefix)]
+    halves: list[ControlFamily] = [SriovControl(resource_prefix), GpuControl()]
     return [half for half in halves if half.api.name in names]
 
 
-def nodes(host: "Host") -> "list[NodeFamily[Any, Any, Any]]":
-    from agent.sriov.node import SriovNode
+def services(names: Sequence[str], cluster: "Cluster") -> "list[Service]":
+    found: list[Service] = []
+    if "gpu" in names:
+        from agent.gpu.control.kata import RuntimeClasses
+        from agent.gpu.control.monitors import Monitors
+        from agent.gpu.control.validation import Validation
 
-    return [SriovNode(host)]
+        found += [RuntimeClasses(cluster), Monitors(cluster), Validation(cluster)]
+    return found
+
+
+def nodes(host: "Host", names: Sequence[str] = NAMES) -> "list[NodeFamily[Any, Any, Any]]":
+    halves: list[NodeFamily[Any, Any, Any]] = []
+    if "sriov" in names:
+        from agent.sriov.node import SriovNode
+
+        halves.append(SriovNode(host))
+    if "gpu" in names:
+        from agent.gpu.node import GpuNode
+
+        halves.append(GpuNode(host))
+    return halves
 
 
 def hardware() -> "dict[str, type[Hardware]]":
+    from agent.gpu.sim.cards import Gpus
     from agent.sriov.sim import Nics
 
-    return {"sriov": Nics}
+    return {"sriov": Nics, "gpu": Gpus}

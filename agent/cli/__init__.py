@@ -21,7 +21,7 @@ class _Group(click.Group):
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="rootport")
 def main() -> None:
-    """Configure a node's SR-IOV NICs and serve them to Kubernetes. New here? Run `rootport demo`."""
+    """Configure a node's SR-IOV NICs, GPUs and FPGAs, and serve them to Kubernetes. New here? Run `rootport demo`."""
 
 
 for command in (

@@ -24,7 +24,7 @@ def crds() -> None:
     from agent.core.crds import definition
     from agent.core.settings import SETTINGS_KINDS
 
-    kinds = (*(kind for api in families.apis() for kind in (api.policy, api.state)), *SETTINGS_KINDS)
+    kinds = (*(kind for api in families.apis() for kind in api.kinds), *SETTINGS_KINDS)
     click.echo(show.to_yaml(*map(definition, kinds)), nl=False)
 
 
@@ -50,7 +50,10 @@ def status(kubeconfig: str | None, namespace: str | None, output: str) -> None:
         show.data({"nodes": nodes, "problems": general}, output)
         return
     rows: list[Sequence[Any]] = []
-    for state in view.states:
+    with_cards = {state.node for state in view.states if state.inventory}
+    for state in sorted(view.states, key=lambda state: state.node):
+        if not state.inventory and (state.node in with_cards or (rows and rows[-1][0] == state.node)):
+            continue
         start = (state.node, state.api.name, state.status.sync_status or "-")
         for pool in state.status.pools:
             held = [each for each in state.status.allocations if each.resource == pool.resource]
@@ -58,7 +61,7 @@ def status(kubeconfig: str | None, namespace: str | None, output: str) -> None:
             rows.append((*start, pool.resource, f"{pool.healthy}/{pool.devices}", len(held), ", ".join(some(names, 3))))
         rows += [] if state.status.pools else [(*start, "-", "-", "-", "")]
     show.table(("Node", "Family", "Sync", "Pool", "Healthy", "Held", "Holders"), rows)
-    found = [*general, *(f"{s.node}: {problem}" for s in view.states for problem in problems.of_node(view, s))]
+    found = dict.fromkeys([*general, *(f"{s.node}: {each}" for s in view.states for each in problems.of_node(view, s))])
     click.echo("\n".join(["", "Problems:", *(f"  {problem}" for problem in found)]) if found else "\nNo problems.")
 
 

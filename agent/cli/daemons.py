@@ -1,6 +1,7 @@
 """The two long-running commands."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -9,6 +10,9 @@ from agent import families
 from agent.cli import options
 
 _verbose = click.option("-v", "--verbose", is_flag=True, help="Log more.")
+_families = click.option(
+    "--families", "names", default=",".join(families.NAMES), show_default=True, help="Comma-separated."
+)
 
 
 @click.command()
@@ -19,6 +23,7 @@ _verbose = click.option("-v", "--verbose", is_flag=True, help="Log more.")
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Follow these manifests, with no cluster.",
 )
+@_families
 @options.labels
 @options.resource_prefix
 @options.host
@@ -37,6 +42,7 @@ def agent(
     namespace: str | None,
     node_name: str | None,
     config_dir: Path | None,
+    names: str,
     labels: dict[str, str] | None,
     resource_prefix: str,
     simulate: str | None,
@@ -56,7 +62,7 @@ def agent(
 
     if config_dir:
         options.refuse("with --config-dir", kubeconfig=kubeconfig, namespace=namespace)
-        controls = families.controls(resource_prefix)
+        controls = families.controls(resource_prefix, families.select(names))
     else:
         options.refuse(
             "in a cluster, where the controller decides",
@@ -66,14 +72,20 @@ def agent(
         access = Access.find(kubeconfig)
     machine, state = options.open_host(simulate, state_dir)
     settings = Options(coordinated=config_dir is None, reboot_sentinel=reboot_sentinel)
-    node = Agent(machine, families.nodes(machine), state, options.kubelet_paths(kubelet_dir, run_dir), settings)
+    node = Agent(
+        machine,
+        families.nodes(machine, families.select(names)),
+        state,
+        options.kubelet_paths(kubelet_dir, run_dir),
+        settings,
+    )
 
     async def run() -> None:
         async with node.running(), background(node.serve()):
             if config_dir:
                 from agent.node.from_files import follow_directory
 
-                await follow_directory(node, controls, config_dir, labels)
+                await follow_directory(node, controls, families.apis(), config_dir, labels)
             else:
                 from agent.kube.client import Client
                 from agent.node.from_cluster import follow_cluster
@@ -87,7 +99,7 @@ def agent(
 
 @click.command()
 @options.cluster
-@click.option("--families", "names", default=",".join(families.NAMES), show_default=True, help="Comma-separated.")
+@_families
 @options.resource_prefix
 @click.option(
     "--lease-seconds",
@@ -126,7 +138,12 @@ def controller(
         async with Client(access, "rootport-controller") as client:
             await client.credentials()
             await main.run(
-                client, namespace or access.namespace(), halves, lease_seconds, Patience(eviction=eviction_patience)
+                client,
+                namespace or access.namespace(),
+                halves,
+                partial(families.services, families.select(names)),
+                lease_seconds,
+                Patience(eviction=eviction_patience),
             )
 
     _run_until_signalled(run, verbose=verbose)

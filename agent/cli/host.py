@@ -34,7 +34,7 @@ def discover(simulate: str | None, state_dir: Path | None, root: Path | None, ou
         (half.api, [s.entry for s in seen]) for half, seen in zip(halves, survey(machine, halves, None), strict=True)
     ]
     if output == "table":
-        for api, entries in found:
+        for api, entries in [each for each in found if each[1]] or found:
             show.inventory(api, entries)
     else:
         show.data(families.EMPTY_INVENTORY | {api.name: {api.cards_field: entries} for api, entries in found}, output)
@@ -163,7 +163,7 @@ def _plan(
     planned = asyncio.run(
         plan_host(machine, halves, Inputs.of(inputs), labels, state, options.kubelet_paths(kubelet_dir))
     )
-    show.warn(planned.notices)
+    show.warn(dict.fromkeys(planned.notices))
     return planned
 
 

@@ -44,7 +44,11 @@ def _namespace(context: click.Context, option: click.Parameter, name: str | None
 
 
 host = _together(
-    click.option("--simulate", metavar="NAME|FILE", help="Use a simulated host: sriov, dense, or a description."),
+    click.option(
+        "--simulate",
+        metavar="NAME|FILE",
+        help="Use a simulated host: sriov, dense, gpu, fpga, mixed, or a description.",
+    ),
     click.option("--state-dir", type=DIRECTORY, help=f"Where state is kept.  [default: {_STATE_DIR}]"),
 )
 kubelet_dir = click.option(

@@ -61,7 +61,7 @@ def inventory(api: "FamilyApi", entries: Sequence[Mapping[str, Any]]) -> None:
         [
             entry["pciAddress"],
             f"{entry['vendor']}:{entry['deviceID']}",
-            *(entry.get(key, "-") for key in api.columns.values()),
+            *(_cell(entry, key) for key in api.columns.values()),
         ]
         for entry in entries
     )
@@ -69,6 +69,15 @@ def inventory(api: "FamilyApi", entries: Sequence[Mapping[str, Any]]) -> None:
     for entry in entries:
         if "error" in entry:
             click.echo(entry["error"])
+        elif "problem" in entry:
+            click.echo(f"{entry['pciAddress']}: {entry['problem']}")
+
+
+def _cell(entry: Mapping[str, Any], path: str) -> object:
+    value: Any = entry
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return "-" if value is None else len(value) if isinstance(value, list) else value
 
 
 def preview_data(preview: "Preview") -> dict[str, Any]:

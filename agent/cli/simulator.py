@@ -12,6 +12,11 @@ _ACTIONS = {
     "link-up": ("NAME", "Plug it back in."),
     "unplug": ("ADDRESS", "Hot-remove a card."),
     "plug": ("ADDRESS", "Put it back."),
+    "xid": ("ADDRESS XID[:GI]", "Raise an XID on a GPU, or on one of its MIG instances."),
+    "hang": ("ADDRESS", "Make a GPU stop answering."),
+    "reset": ("ADDRESS", "Reset a card, which ends its faults."),
+    "fabric": ("up|down", "Start or stop Fabric Manager."),
+    "driver": ("VERSION|none", "Load another NVIDIA driver, or unload it."),
     "write": ("PATH VALUE", "Write to a sysfs file."),
     "fault": ("ACTION TEXT", "On writes that hold TEXT: hang, kill, or an errno like EIO."),
     "heal": ("", "End the fault."),
@@ -21,7 +26,7 @@ _ACTIONS = {
 }
 
 
-@click.command(epilog="\b\nActions:\n" + "\n".join(f"  {f'{n} {a}':20}{text}" for n, (a, text) in _ACTIONS.items()))
+@click.command(epilog="\b\nActions:\n" + "\n".join(f"  {f'{n} {a}':24}{text}" for n, (a, text) in _ACTIONS.items()))
 @options.host
 @click.argument("action", type=click.Choice(list(_ACTIONS)), metavar="ACTION")
 @click.argument("arguments", nargs=-1)
@@ -47,8 +52,10 @@ def simulator(simulate: str | None, state_dir: Path | None, action: str, argumen
                 set_fault(machine, Fault(action=arguments[0], matching=arguments[1]) if arguments else None)
             case "reboot":
                 machine.reboot()
-            case _:
+            case "writes" | "root":
                 click.echo("\n".join(machine.writes()) if action == "writes" else machine.locate(""))
+            case _:
+                machine.tamper(action, *arguments)
     except OSError as error:
         remedy = "`rootport discover` lists its names and addresses"
         raise InputError(f"{error.strerror}", remedy=remedy, source=f"{action} {' '.join(arguments)}") from error

@@ -1,45 +1,22 @@
 """Everything that the controller watches, cut down to what it reads."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from agent.controller.inputs import InputCaches
 from agent.core.family import ControlFamily
-from agent.core.meta import Model, Object
-from agent.core.settings import PAUSED, SETTINGS_KINDS
-from agent.core.state import Progress
+from agent.core.settings import SETTINGS_KINDS
 from agent.kube.cache import Cache
 from agent.kube.client import NODES, Client
-
-Inventory = TypeVar("Inventory", bound=Progress)
-
-
-class _NodeStatus(Model, frozen=True, kw_only=True):
-    allocatable: dict[str, str] = {}
-
-
-class Node(Object, frozen=True, kw_only=True):
-    status: _NodeStatus = _NodeStatus()
-
-    def allocatable(self, resource: str) -> int:
-        quantity = self.status.allocatable.get(resource, "0")
-        digits = quantity.rstrip("kKMi")  # Kubernetes writes 1000 as 1k.
-        scale = {"k": 10**3, "M": 10**6, "Ki": 2**10, "Mi": 2**20}.get(quantity[len(digits) :], 1)
-        return int(digits) * scale if digits.isdecimal() else 0
-
-
-class State(Object, Generic[Inventory], frozen=True, kw_only=True):
-    spec: msgspec.Raw = msgspec.Raw(b"{}")  # A fraction of the size of the decoded form.
-    status: Inventory | None = None
+from agent.kube.objects import Node, Resources, State
 
 
 def _trim_node(node: Node) -> Node:
-    annotations = {key: value for key, value in node.metadata.annotations.items() if key == PAUSED}
+    annotations = {key: value for key, value in node.metadata.annotations.items() if key.startswith("rootport.dev/")}
     extended = {name: count for name, count in node.status.allocatable.items() if "/" in name}
-    return Node(metadata=replace(node.metadata, annotations=annotations), status=_NodeStatus(allocatable=extended))
+    return Node(metadata=replace(node.metadata, annotations=annotations), status=Resources(allocatable=extended))
 
 
 def _trim_state(state: State[Any]) -> State[Any]:
@@ -49,7 +26,9 @@ def _trim_state(state: State[Any]) -> State[Any]:
 class Caches:
     def __init__(self, client: Client, namespace: str, families: Sequence[ControlFamily]) -> None:
         self.nodes = Cache(client, NODES, Node, trim=_trim_node)
-        self.inputs = InputCaches(client, namespace, (*SETTINGS_KINDS, *(family.api.policy for family in families)))
+        self.inputs = InputCaches(
+            client, namespace, (*SETTINGS_KINDS, *(kind for family in families for kind in family.api.inputs))
+        )
         self.states: dict[str, Cache[State[Any]]] = {
             family.api.name: Cache(
                 client,

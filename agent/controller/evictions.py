@@ -5,29 +5,9 @@ from collections.abc import Iterable, Sequence
 from agent.core.meta import Json, LabelSelector, Model, Object, Resource
 from agent.core.state import Holder
 from agent.kube.client import PODS, ApiError, Client, url
+from agent.kube.pods import MIRROR, Pod, pods_on
 
 BUDGETS = Resource(api_version="policy/v1", name="PodDisruptionBudget", plural="poddisruptionbudgets")
-_MIRROR = "kubernetes.io/config.mirror"
-
-
-class _PodSpec(Model, frozen=True, kw_only=True):
-    node_name: str = ""
-
-
-class _PodStatus(Model, frozen=True, kw_only=True):
-    phase: str = ""
-
-
-class Pod(Object, frozen=True, kw_only=True):
-    spec: _PodSpec = _PodSpec()
-    status: _PodStatus = _PodStatus()
-
-    @property
-    def ended(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
-
-    def __str__(self) -> str:
-        return f"pod {self.metadata.namespace}/{self.metadata.name}"
 
 
 class _BudgetSpec(Model, frozen=True, kw_only=True):
@@ -56,10 +36,9 @@ async def find_pods(client: Client, node: str, holders: Iterable[Holder]) -> tup
         if holder.name:
             candidates = [pod] if (pod := await client.get(url(PODS, holder.namespace, holder.name), Pod)) else []
         elif holder.uid:
-            on_node = on_node or await client.items(url(PODS), Pod, {"fieldSelector": f"spec.nodeName={node}"})
+            on_node = on_node or await pods_on(client, node)
             candidates = on_node
-        # Kubelet knows a static pod by another UID than its mirror's.
-        same = (p for p in candidates if holder.uid in ("", p.metadata.uid, p.metadata.annotations.get(_MIRROR)))
+        same = (p for p in candidates if not holder.uid or p.has_uid(holder.uid))
         if (pod := next((p for p in same if p.spec.node_name == node), None)) is None:
             unknown.append(holder)
         elif not pod.ended:
@@ -84,7 +63,7 @@ async def rehearse(client: Client, node: str, holders: Iterable[Holder], *, all_
 async def evict(client: Client, pod: Pod, *, dry_run: bool) -> str:
     """Why the pod cannot be evicted; empty if it can be, or is gone."""
     metadata = pod.metadata
-    if _MIRROR in metadata.annotations:
+    if MIRROR in metadata.annotations:
         return f"{pod} is a static pod and cannot be evicted; remove its manifest from the node"
     options: Json = {"preconditions": {"uid": metadata.uid}} | ({"dryRun": ["All"]} if dry_run else {})
     body = {

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 from agent.controller.caches import Caches
@@ -14,6 +14,7 @@ from agent.core.family import ControlFamily
 from agent.core.tasks import background, forever
 from agent.kube.client import ApiError, Client
 from agent.kube.lease import Elector
+from agent.kube.services import Cluster, Service
 
 log = logging.getLogger(__name__)
 LEASE = "rootport-controller"
@@ -34,18 +35,36 @@ def stale_delay() -> timedelta:
 
 
 async def run(
-    client: Client, namespace: str, families: Sequence[ControlFamily], lease_seconds: int, patience: Patience
+    client: Client,
+    namespace: str,
+    families: Sequence[ControlFamily],
+    make_services: Callable[[Cluster], Sequence[Service]],
+    lease_seconds: int,
+    patience: Patience,
 ) -> None:
     caches = Caches(client, namespace, families)
     specs = [Specs(family, caches, stale_delay()) for family in families]
     statuses = Statuses(caches.inputs, specs)
     rollout = Rollout(client, caches, {each.family.api.name: each.queue.owes for each in specs}, patience)
 
+    services = make_services(
+        Cluster(
+            client=client,
+            namespace=namespace,
+            nodes=caches.nodes,
+            states=caches.states,
+            input_objects=caches.inputs.caches,
+            inputs=lambda: caches.inputs.inputs,
+            report=statuses.report,
+        )
+    )
+    watched = [*caches.all(), *(cache for service in services for cache in service.caches)]
+
     async def lead() -> None:
         # A warm cache may still lack the last leader's last writes, and a missed grant would be a slot too many.
         while True:
             try:
-                for cache in caches.all():
+                for cache in watched:
                     await cache.refresh()
                 break
             except ApiError as error:
@@ -53,11 +72,13 @@ async def run(
                 await asyncio.sleep(1)
         for each in specs:
             each.add_all()
-        async with background(*(each.run() for each in specs), statuses.run(), rollout.run()):
+        async with background(
+            *(each.run() for each in specs), *(each.run() for each in services), statuses.run(), rollout.run()
+        ):
             await forever()
 
-    async with background(*(cache.run() for cache in caches.all())):
-        for cache in caches.all():
+    async with background(*(cache.run() for cache in watched)):
+        for cache in watched:
             await cache.synced.wait()
         log.info("caches are warm; watching namespace %s", namespace)
         await Elector(client, namespace, LEASE, lease_seconds).run(lead)

@@ -14,7 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent.controller.caches import Caches, Node, State
+from agent.controller.caches import Caches
 from agent.controller.evictions import evict, find_pods, rehearse
 from agent.controller.slots import Slots, changes_of
 from agent.core.meta import parse_timestamp, timestamp
@@ -22,6 +22,7 @@ from agent.core.settings import is_paused
 from agent.core.state import GRANTS, Change, Grant, read_grants, takes_slot, write_grants
 from agent.core.tasks import backoff, wait_for
 from agent.kube.client import ApiError, Client
+from agent.kube.objects import Node, State
 
 log = logging.getLogger(__name__)
 _GAP_SECONDS = 0.02

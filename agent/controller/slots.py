@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from agent.controller.caches import Caches, State
+from agent.controller.caches import Caches
 from agent.core.settings import PoolConfigSpec
 from agent.core.state import Change, read_grants, takes_slot
+from agent.kube.objects import State
 
 _NO_POOL = {"": PoolConfigSpec()}  # Nodes in no pool share one, with the default limit.
 

@@ -7,13 +7,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from agent.controller.caches import Caches, Node, State
+from agent.controller.caches import Caches
 from agent.controller.inputs import Verdict
+from agent.controller.labels import label_patch
 from agent.core.family import ControlFamily, Outcome, compile_node
-from agent.core.meta import Json, Labels, has_labels, parse_timestamp, plain, timestamp
+from agent.core.meta import Json, Labels, parse_timestamp, plain, timestamp
 from agent.core.settings import OPERATOR_CONFIG, POOL_CONFIG, is_paused
 from agent.core.state import GRANTS
 from agent.kube.client import merge_patch
+from agent.kube.objects import Node, State
 from agent.kube.queue import WorkQueue
 
 KEEP_UNTIL = "sriovnetwork.openshift.io/keep-state-until"
@@ -54,18 +56,18 @@ class Specs:
     def _on_input(self, old: Verdict | None, new: Verdict | None) -> None:
         verdicts = [each for each in (old, new) if each]
         kind = verdicts[0].kind
-        if kind not in (self.family.api.policy, POOL_CONFIG, OPERATOR_CONFIG) or (
+        if kind not in (*self.family.api.inputs, POOL_CONFIG, OPERATOR_CONFIG) or (
             old and new and old.input == new.input
         ):
             return
 
         def affects(verdict: Verdict, labels: Labels) -> bool:
-            if kind is OPERATOR_CONFIG or verdict.valid is None:
+            if kind not in (POOL_CONFIG, self.family.api.policy) or verdict.valid is None:
                 return True
             return (
                 bool(verdict.valid.selects(labels))
                 if kind is POOL_CONFIG
-                else has_labels(labels, verdict.valid.node_selector)
+                else self.family.may_select(verdict.valid, labels)
             )
 
         for name, node in self._caches.nodes.items.items():
@@ -78,7 +80,7 @@ class Specs:
             self._note(name, {})
             if state:
                 await self._expire(state)
-            await self._label(name, {})
+            await self._label(name, {}, {})
             return
         stored: Json = msgspec.json.decode(state.spec) if state else {}
         inventory = (state and state.status) or self.family.inventory_type()
@@ -102,7 +104,7 @@ class Specs:
             metadata: Json = {"annotations": {KEEP_UNTIL: None}} if KEEP_UNTIL in state.metadata.annotations else {}
             if patch or metadata:
                 await self.states.patch(name, patch | {"metadata": metadata | {"uid": state.metadata.uid}})
-        await self._label(name, compiled.node_labels)
+        await self._label(name, compiled.node_labels, compiled.offered_labels)
 
     async def _expire(self, state: State[Any]) -> None:
         """A node may come back, so its state is kept for a while."""
@@ -116,11 +118,10 @@ class Specs:
             await self.states.patch(name, {"metadata": {"annotations": {KEEP_UNTIL: timestamp(until), GRANTS: None}}})
         self.queue.add_after(name, (until - now).total_seconds())
 
-    async def _label(self, name: str, wanted: Labels) -> None:
-        if node := self._caches.nodes.items.get(name):
-            ours = {key: value for key, value in node.metadata.labels.items() if key in self.family.node_labels}
-            if difference := merge_patch(ours, wanted):
-                await self._caches.nodes.patch(name, {"metadata": {"labels": difference}})
+    async def _label(self, name: str, owned: Labels, offered: Labels | None) -> None:
+        node = self._caches.nodes.items.get(name)
+        if node and (patch := label_patch(self.family, node.metadata, owned, offered)):
+            await self._caches.nodes.patch(name, {"metadata": patch})
 
     def _note(self, node: str, outcomes: Mapping[str, Outcome]) -> None:
         for policy in self._policies_of.pop(node, ()):

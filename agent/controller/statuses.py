@@ -6,11 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent.controller.caches import State
 from agent.controller.inputs import InputCaches, Verdict
 from agent.controller.specs import Specs
-from agent.core.meta import InputStatus, condition, plain, some
+from agent.core.meta import InputStatus, Kind, condition, plain, some
 from agent.kube.client import merge_patch
+from agent.kube.objects import State
 from agent.kube.queue import WorkQueue
 
 _DEBOUNCE_SECONDS = 1
@@ -23,6 +23,7 @@ class Statuses:
         self._inputs = inputs
         self._specs = {each.family.api.policy.name: each for each in specs}
         self._queue = WorkQueue[Key]()
+        self._problems: dict[Key, str] = {}
         inputs.listen(self._on_input)
         for kind, each in self._specs.items():
             each.on_policy = partial(self._later, kind)
@@ -31,6 +32,12 @@ class Statuses:
         for key in self._inputs.verdicts:
             self._queue.add(key)
         await self._queue.run(self._write, workers=1)
+
+    def report(self, kind: Kind, name: str, problem: str) -> None:
+        """Why something else that an object asks for could not be done; empty once it could."""
+        if self._problems.get((kind.name, name), "") != problem:
+            self._problems[kind.name, name] = problem
+            self._queue.add((kind.name, name))
 
     def _later(self, kind: str, name: str) -> None:
         self._queue.add_after((kind, name), _DEBOUNCE_SECONDS)
@@ -51,12 +58,12 @@ class Statuses:
         if specs and not specs.queue.idle:
             self._later(*key)  # Counts made halfway would be wrong, but the valid form must be kept at once.
         else:
-            new = _described(new, verdict, specs)
+            new = _described(new, verdict, specs, self._problems.get(key, ""))
         if difference := merge_patch(plain(old), plain(new)):
             await self._inputs.caches[key[0]].patch_status(verdict.item, difference)
 
 
-def _described(status: InputStatus, verdict: Verdict, specs: Specs | None) -> InputStatus:
+def _described(status: InputStatus, verdict: Verdict, specs: Specs | None, problem: str) -> InputStatus:
     metadata = verdict.item.metadata
     if specs:
         status, (reason, message) = _counted(status, metadata.name, specs)
@@ -71,6 +78,8 @@ def _described(status: InputStatus, verdict: Verdict, specs: Specs | None) -> In
             "It has no effect" if verdict.valid is None else f"Generation {verdict.valid_generation} stays in force"
         )
         reason, message = "Invalid", f"{verdict.error}. {meanwhile}"
+    elif problem:
+        reason, message = "Failed", problem
     ready = condition("Ready", reason == "Applied", reason, message, metadata.generation, status.conditions)
     return replace(status, observed_generation=metadata.generation, conditions=(ready,))
 

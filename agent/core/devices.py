@@ -1,8 +1,8 @@
 """Devices and pools, free of any one kubelet API."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +22,23 @@ class DeviceNode:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Mount:
+    """Always read-only."""
+
+    path: str
+    host_path: str
+
+
+def whole(device_id: str) -> str:
+    """The ID `X::2` is a share of `X`. Whatever disturbs or holds `X` concerns all of its shares."""
+    return device_id.partition("::")[0]
+
+
+def covered(device_id: str, ids: Container[str]) -> bool:
+    return device_id in ids or whole(device_id) in ids
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Device:
     """One thing that a container can be given."""
 
@@ -33,7 +50,9 @@ class Device:
     problem: str = ""  # Why it is unhealthy.
     may_vanish: bool = False  # Someone else decides whether it exists. Otherwise its absence is a fault.
     numa_node: int | None = None
+    aliases: tuple[str, ...] = ()  # The IDs under which its vendor's own plugin may have given it to a pod.
     nodes: tuple[DeviceNode, ...] = ()
+    mounts: tuple[Mount, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)  # For its family's `environment`.
     network_info: Mapping[str, Any] | None = None  # The device-info file that Multus reads.
 
@@ -65,3 +84,8 @@ class Pool:
     cdi_kind: str
     environment: Callable[[Sequence[Device]], dict[str, str]] = field(compare=False)
     prefer: Callable[[Sequence[Device], Sequence[Device], int], list[Device]] = pack
+    most: int | None = None  # The most devices that one container may ask for.
+    mounts: tuple[Mount, ...] = ()  # Given with any of its devices, and only through CDI.
+    cdi: Literal["always", "never"] | None = None  # Overrules useCDI. Either way its CDI spec is kept current.
+    # Awaited before each start of a container. A RootportError fails that start.
+    prestart: Callable[[Sequence[Device]], Awaitable[None]] | None = field(default=None, compare=False)

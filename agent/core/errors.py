@@ -1,5 +1,8 @@
 """Failures worded for an administrator: what, why, and what to do."""
 
+import errno
+import os
+
 
 class RootportError(Exception):
     """Its text is fit to print, or to put in a status, as it is."""
@@ -26,6 +29,15 @@ class DeviceError(RootportError):
 
     def __init__(self, device: str, operation: str, reason: str, *, remedy: str) -> None:
         super().__init__(f"{device}: cannot {operation}: {reason}; {remedy}")
+
+    @classmethod
+    def of(cls, device: str, operation: str, error: OSError, remedy: str = "") -> "DeviceError":
+        number = error.errno or 0
+        code = f" ({errno.errorcode.get(number)})" if error.strerror == os.strerror(number) else ""
+        privilege = "run as root, with /sys writable" if number in (errno.EPERM, errno.EACCES, errno.EROFS) else ""
+        return cls(
+            device, operation, f"{error.strerror}{code}", remedy=remedy or privilege or "check dmesg on the node"
+        )
 
 
 class Refusal(RootportError):

@@ -1,15 +1,16 @@
 """What a device family supplies: a control half and a node half."""
 
+import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from msgspec.structs import replace
 
 from agent.core.devices import Device, PciFunction, Pool
-from agent.core.meta import Json, Kind, Labels, Model
+from agent.core.meta import Json, Kind, Labels, Model, has_labels
 from agent.core.settings import Inputs
 from agent.core.state import CardSpec, NodeSpec, Progress
 
@@ -27,6 +28,7 @@ class Step:
     """
 
     disturbs: frozenset[str] = frozenset()
+    pauses_monitors: ClassVar[bool] = False  # Programs that only watch the card should let go of it meanwhile.
 
 
 def summarize(steps: Sequence[Step]) -> list[str]:
@@ -63,6 +65,7 @@ class Use:
 
     nodes: tuple[str, ...] = ()  # In use if a process has one of these open.
     sign: str = ""  # In use, as this says.
+    but: tuple[str, ...] = ()  # Names of processes that let go of the nodes when asked.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,6 +82,8 @@ class Compiled:
     spec: NodeSpec
     outcomes: Mapping[str, Outcome]
     node_labels: Mapping[str, str] = field(default_factory=dict)
+    # Labels that other programs may set too. Theirs are never changed. None leaves all as they are.
+    offered_labels: Mapping[str, str] | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,7 +94,17 @@ class FamilyApi:
     cards_field: str  # The list of cards, in both the spec and the status of a node state.
     columns: Mapping[str, str]  # For tables of the inventory: heading to field.
     none_found: str
-    other_kinds: tuple[str, ...] = ()  # Kinds of the family's API group that mean nothing to one host.
+    settings: tuple[Kind, ...] = ()  # Further kinds that `compile` reads.
+    cluster_kinds: tuple[Kind, ...] = ()  # Further kinds of ours, which mean nothing to one host.
+    other_kinds: tuple[str, ...] = ()  # Kinds of the family's API group that we do not define.
+
+    @property
+    def inputs(self) -> tuple[Kind, ...]:
+        return (self.policy, *self.settings)
+
+    @property
+    def kinds(self) -> tuple[Kind, ...]:
+        return (self.policy, self.state, *self.settings, *self.cluster_kinds)
 
 
 class ControlFamily(Protocol):
@@ -102,6 +117,10 @@ class ControlFamily(Protocol):
 
     def compile(self, inputs: Inputs, labels: Labels | None, inventory: Any, current: Any) -> Compiled:
         """Pure. With no labels, node selectors are ignored. `current` is the spec so far."""
+
+    def may_select(self, policy: Any, labels: Labels) -> bool:
+        """False only if the policy surely leaves a node with these labels alone."""
+        return has_labels(labels, policy.node_selector)
 
 
 class NodeFamily(Protocol[Card, Spec, Record]):
@@ -141,6 +160,27 @@ class NodeFamily(Protocol[Card, Spec, Record]):
 
     def system(self, spec: Any) -> tuple[Json, list[str]]:
         """Status fields that belong to no card, and warnings about them."""
+        return {}, []
+
+    def awaits_reboot(self, card: Card, spec: Spec) -> str:
+        """Why a card that has had all its steps is not yet as the spec says, if so."""
+        return ""
+
+    def recheck(self, card: Card, spec: Spec) -> float | None:
+        """Seconds until the next look, for a trouble whose end no event announces."""
+        return None
+
+    def configure(self, spec: Any) -> bool:
+        """Takes the node's spec, for what belongs to no card. True if every card should be looked at again."""
+        return False
+
+    def serving(self, address: str, spec: Spec | None) -> None:
+        """Pools are now served from this spec. Must not block."""
+        return
+
+    async def run(self, notify: Callable[[str | None], None]) -> None:
+        """Reports the family's own events until cancelled: a card's address, or None for all cards."""
+        return
 
 
 def compile_node(
@@ -155,4 +195,4 @@ def compile_node(
         disable_drain=inputs.config.disable_drain,
         use_cdi=inputs.config.use_cdi,
     )
-    return Compiled(spec=spec, outcomes=compiled.outcomes, node_labels=compiled.node_labels)
+    return dataclasses.replace(compiled, spec=spec)

@@ -12,6 +12,7 @@ from agent.core.errors import InputError
 from agent.core.meta import READY_COLUMNS, Column, Kind, Labels, LabelSelector, Model, has_labels
 
 UPSTREAM_API = "sriovnetwork.openshift.io/v1"
+OUR_API = "rootport.dev/v1alpha1"
 PAUSED = "rootport.dev/paused"
 RdmaMode = Literal["shared", "exclusive"]
 _IGNORED = Meta(description="Accepted for compatibility, and reported as ignored.")

@@ -26,6 +26,15 @@ class PolicySpec(Model, frozen=True, kw_only=True):
     ] = "Evict"
 
 
+Priority = Annotated[int, Meta(ge=0, le=99, description="The smallest number wins.")]
+POLICY_COLUMNS = (
+    Column("Priority", ".spec.priority", "integer"),
+    Column("Nodes", ".status.matchedNodes", "integer"),
+    Column("Devices", ".status.matchedDevices", "integer"),
+    *READY_COLUMNS,
+)
+
+
 class CardSpec(Model, frozen=True, kw_only=True):
     pci_address: str
     policies: Annotated[tuple[str, ...], Meta(description="Every policy that selects it, overridden or not.")] = ()
@@ -71,6 +80,7 @@ class Change(Model, frozen=True, kw_only=True):
     holders: tuple[Holder, ...] = ()
     evict: Annotated[bool, Meta(description="Whether the holders may be evicted.")] = False
     failed: Annotated[bool, Meta(description="An earlier attempt at this change failed.")] = False
+    pause_monitors: Annotated[bool, Meta(description="Programs that watch the card should let go of it.")] = False
     allocatable: Annotated[dict[str, int], Meta(description="What the Node shows once withdrawal is seen.")] = {}
 
     @property

@@ -53,8 +53,13 @@ def refuse_duplicates(inputs: Iterable[Input]) -> None:
 
 class Manifests:
     def __init__(self, families: Sequence[FamilyApi]) -> None:
-        self.kinds: dict[str, Kind] = {kind.name: kind for kind in (*SETTINGS_KINDS, *(f.policy for f in families))}
-        self._unused = {name for family in families for name in (family.state.name, *family.other_kinds)}
+        self.kinds: dict[str, Kind] = {
+            kind.name: kind for kind in (*SETTINGS_KINDS, *(kind for f in families for kind in f.inputs))
+        }
+        self._unused = {
+            name for family in families for name in (*(kind.name for kind in family.kinds), *family.other_kinds)
+        }
+        self._groups = tuple({kind.group for family in families for kind in family.kinds})
 
     def load(self, paths: Iterable[Path]) -> Loaded:
         """All of the files and directories, or an InputError."""
@@ -115,8 +120,7 @@ class Manifests:
                 reason = f"{version[:60]!r} has no {name}"
                 raise problem(top["apiVersion"].line, reason, f"write {kind.api_version}", "apiVersion")
             return kind
-        ours = any(version.startswith(kind.group) for kind in self.kinds.values())
-        if ours and name not in self._unused:
+        if version.startswith(self._groups) and name not in self._unused:
             remedy = suggest(name, [*self.kinds, *self._unused])
             raise problem(top["kind"].line, f"{name[:60]!r} is not a known kind", remedy, "kind")
         return name[:60]

@@ -68,6 +68,28 @@ def _refuse_nulls(node: Node, field: str) -> None:
             )
 
 
+def _refuse_misplaced(node: Node, field: str, wanted: inspect.StructType) -> None:
+    """For a key that is unknown here, but starts like one that belongs a level further in."""
+    names = [each.encode_name for each in wanted.fields]
+    for key, child in node.value.items() if isinstance(node.value, dict) else ():
+        for parent in () if key in names else wanted.fields:
+            for inner in _keys(parent.type):
+                if key.startswith(inner) and not difflib.get_close_matches(key[:100], names, n=1, cutoff=0.8):
+                    remedy = f"write it as {_join(_join(field, parent.encode_name), inner)}"
+                    raise problem(child.line, "unknown key", remedy, _join(field, key))
+
+
+def _keys(wanted: inspect.Type) -> list[str]:
+    match wanted:
+        case inspect.Metadata():
+            return _keys(wanted.type)
+        case inspect.UnionType():
+            return [key for option in wanted.types for key in _keys(option)]
+        case inspect.StructType():
+            return [each.encode_name for each in wanted.fields]
+    return []
+
+
 def _value(node: Node, wanted: inspect.Type, field: str) -> Any:
     match wanted:
         case inspect.Metadata():
@@ -80,6 +102,7 @@ def _value(node: Node, wanted: inspect.Type, field: str) -> Any:
             return _value(node, options[0], field)
         case inspect.StructType():
             fields = {each.encode_name: each for each in wanted.fields}
+            _refuse_misplaced(node, field, wanted)
             entries = mapping(node, field, fields)
             if wanted.cls.__name__.endswith("Selector"):
                 _refuse_nulls(node, field)

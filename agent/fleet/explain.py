@@ -3,38 +3,14 @@
 from collections.abc import Iterator
 
 from agent.core.errors import InputError
-from agent.core.meta import Condition, Model, Object, some
+from agent.core.meta import some
 from agent.core.state import Allocation, Holder
 from agent.fleet import problems
 from agent.fleet.view import NodeState, View
 from agent.kube.client import PODS, Client, url
+from agent.kube.pods import Pod
 
 _NODES_SHOWN = 10
-
-
-class _Resources(Model, frozen=True, kw_only=True):
-    limits: dict[str, str] = {}
-
-
-class _Container(Model, frozen=True, kw_only=True):
-    resources: _Resources = _Resources()
-
-
-class _Spec(Model, frozen=True, kw_only=True):
-    node_name: str = ""
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
-
-
-class _Status(Model, frozen=True, kw_only=True):
-    phase: str = ""
-    message: str = ""
-    conditions: tuple[Condition, ...] = ()
-
-
-class _Pod(Object, frozen=True, kw_only=True):
-    spec: _Spec
-    status: _Status = _Status()
 
 
 def holder_of(allocation: Allocation) -> Holder:
@@ -54,7 +30,7 @@ def node(view: View, name: str) -> Iterator[str]:
     if not states:
         managed = view.inputs.manages(view.nodes[name].metadata.labels)
         yield f"node {name} has no node state" if managed else f"node {name} is outside configDaemonNodeSelector"
-    for state in states:
+    for state in [each for each in states if each.inventory or problems.of_node(view, each)] or states[:1]:
         yield f"node {name} ({state.api.name}): {state.status.sync_status or 'no report'}"
         yield from _cards(state)
         yield from _section("Pools", [f"{p.resource}: {p.healthy} of {p.devices} healthy" for p in state.status.pools])
@@ -85,10 +61,8 @@ async def pod(client: Client, view: View, reference: str, hint: str | None) -> l
     metadata, status = found.metadata, found.status
     where = f" on node {found.spec.node_name}" if found.spec.node_name else ", not scheduled"
     lines = [f"pod {metadata.namespace}/{metadata.name}: {status.phase}{where}"]
-    unscheduled = (c.message for c in status.conditions if (c.type, c.status) == ("PodScheduled", "False"))
-    lines += _section("Kubernetes says", list(filter(None, (status.message, *unscheduled))))
-    containers = (*found.spec.init_containers, *found.spec.containers)
-    resources = sorted({name for container in containers for name in container.resources.limits if "/" in name})
+    lines += _section("Kubernetes says", list(filter(None, (status.message, found.unschedulable()))))
+    resources = sorted(found.requests())
     if not resources:
         return [*lines, "It requests no devices."]
 
@@ -109,7 +83,7 @@ async def pod(client: Client, view: View, reference: str, hint: str | None) -> l
     return lines if cards else [*lines, *_section("Problems in the cluster", problems.of_cluster(view))]
 
 
-def _is(found: _Pod, holder: Holder) -> bool:
+def _is(found: Pod, holder: Holder) -> bool:
     named = (holder.namespace, holder.name) == (found.metadata.namespace, found.metadata.name)
     return holder.uid == found.metadata.uid if holder.uid else named
 
@@ -135,9 +109,9 @@ def _supply(view: View, resource: str, states: list[NodeState]) -> list[str]:
     return [*lines, *some(nodes, _NODES_SHOWN)]
 
 
-async def _find(client: Client, reference: str, hint: str | None) -> _Pod:
+async def _find(client: Client, reference: str, hint: str | None) -> Pod:
     namespace, _, name = reference.rpartition("/")
-    pods = await client.items(url(PODS, namespace or None), _Pod, {"fieldSelector": f"metadata.name={name}"})
+    pods = await client.items(url(PODS, namespace or None), Pod, {"fieldSelector": f"metadata.name={name}"})
     pods = [each for each in pods if each.metadata.namespace == hint] or pods
     if not pods:
         raise InputError(f"there is no pod {reference}", remedy="check its name with kubectl get pods -A")

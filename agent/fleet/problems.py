@@ -18,6 +18,8 @@ def of_cluster(view: View) -> list[str]:
         else:
             idle = (c for c in verdict.item.status.conditions if c.reason in ("Ignored", "NoMatch", "Overridden"))
             problems += [f"{name} has no effect: {each.message}" for each in idle]
+            failed = (c for c in verdict.item.status.conditions if c.reason == "Failed" and not verdict.kind.namespaced)
+            problems += [f"{name}: {each.message}" for each in failed]  # A policy's failure shows under its node.
     for verdict in view.elsewhere:
         name = f"{verdict.kind.name} {verdict.item.metadata.namespace}/{verdict.item.metadata.name}"
         problems.append(f"{name} has no effect; move it to namespace {view.namespace}")

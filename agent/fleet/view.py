@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from agent.controller.caches import Node
 from agent.controller.inputs import InputObject, Verdict, in_force, judge
 from agent.controller.main import LEASE
 from agent.core.errors import InputError
@@ -14,6 +13,7 @@ from agent.core.settings import SETTINGS_KINDS, Inputs
 from agent.core.state import Grant, NodeStatus, StateObject, read_grants
 from agent.kube.client import NAMESPACES, NODES, ApiError, Client, url
 from agent.kube.lease import leader
+from agent.kube.objects import Node
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,14 +53,14 @@ async def read(client: Client, families: Sequence[FamilyApi], namespace: str | N
     namespace = next(iter(namespaces), namespace or client.access.namespace())
     if not namespaces and not await client.get(url(NAMESPACES, name=namespace), Object):
         raise InputError(f"there is no namespace {namespace}", field="--namespace", remedy="name the controller's")
-    kinds = (*SETTINGS_KINDS, *(api.policy for api in families))
+    kinds = (*SETTINGS_KINDS, *(kind for api in families for kind in api.inputs))
     verdicts = [judge(kind, item) for kind in kinds for item in await _everywhere(client, kind, namespace)]
     return View(
         namespace=namespace,
         nodes={node.metadata.name: node for node in await client.items(url(NODES), Node)},
         states=[_node_state(api, state) for api in families for state in found[api.name]],
-        verdicts=[each for each in verdicts if each.item.metadata.namespace == namespace],
-        elsewhere=[each for each in verdicts if each.item.metadata.namespace != namespace],
+        verdicts=[each for each in verdicts if each.item.metadata.namespace in ("", namespace)],
+        elsewhere=[each for each in verdicts if each.item.metadata.namespace not in ("", namespace)],
         leader=await leader(client, namespace, LEASE),
     )
 

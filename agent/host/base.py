@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from agent.core.errors import InputError
@@ -51,6 +52,15 @@ class Host:
     def exists(self, path: str) -> bool:
         return os.path.exists(self.locate(path))
 
+    def has_entry(self, path: str) -> bool:
+        """True of a link too, wherever it leads."""
+        return os.path.lexists(self.locate(path))
+
+    def lines(self, path: str) -> Iterator[str]:
+        """For a file of any length. None if it is absent."""
+        with suppress(FileNotFoundError), open(self.locate(path), errors="replace") as file:
+            yield from file
+
     def link(self, path: str) -> str | None:
         """The last part of a link's target."""
         parent, _, name = path.rpartition("/")
@@ -61,6 +71,27 @@ class Host:
 
     def boot_id(self) -> str:
         return self.read("/proc/sys/kernel/random/boot_id")
+
+    def outer(self) -> "Host":
+        """The machine's own root file system, with its /dev and its programs, even from inside a container."""
+        return self
+
+    def library(self, name: str) -> tuple[str, ...] | None:
+        """What stands in for a vendor's Python binding: a module and its arguments. Empty for nothing.
+
+        None if the binding must not be used, because it would read another machine than this.
+        """
+        return None
+
+    def make_node(self, path: str, major: int, minor: int) -> None:
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS), path)
+
+    def make_link(self, path: str, target: str) -> None:
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS), path)
+
+    def ioctl(self, path: str, request: int, argument: bytearray) -> None:
+        """The kernel may write to the argument, and follow addresses in it."""
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS), path)
 
     def write(self, path: str, value: str) -> None:
         raise OSError(errno.EROFS, os.strerror(errno.EROFS), path)

@@ -2,8 +2,10 @@
 
 import asyncio
 import errno
+import fcntl
 import os
 import socket
+import stat
 import struct
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
@@ -26,8 +28,38 @@ _COMMAND_SECONDS = 60
 
 
 class Linux(Host):
-    def __init__(self) -> None:
-        super().__init__(Path("/"))
+    def __init__(self, root: Path = Path("/")) -> None:
+        super().__init__(root)
+
+    def outer(self) -> Host:
+        # In the host's PID namespace, process 1 shows the host's files, so no volume is needed for them.
+        with suppress(OSError):
+            if not os.path.samefile("/proc/1/ns/mnt", "/proc/self/ns/mnt"):
+                return Linux(Path("/proc/1/root"))
+        return self
+
+    def library(self, name: str) -> tuple[str, ...]:
+        return ()
+
+    def make_node(self, path: str, major: int, minor: int) -> None:
+        os.makedirs(os.path.dirname(place := self.locate(path)), exist_ok=True)
+        with suppress(FileExistsError):
+            os.mknod(place, stat.S_IFCHR | 0o600, os.makedev(major, minor))
+            os.chmod(place, 0o666)
+
+    def make_link(self, path: str, target: str) -> None:
+        os.makedirs(os.path.dirname(place := self.locate(path)), exist_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(place)
+        with suppress(FileExistsError):  # Another card's thread has made it.
+            os.symlink(target, place)
+
+    def ioctl(self, path: str, request: int, argument: bytearray) -> None:
+        descriptor = os.open(self.locate(path), os.O_RDWR)
+        try:
+            fcntl.ioctl(descriptor, request, argument)
+        finally:
+            os.close(descriptor)
 
     def write(self, path: str, value: str) -> None:
         descriptor = os.open(path, os.O_WRONLY)
@@ -69,7 +101,7 @@ class Linux(Host):
             monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source="kernel")
         except ImportError as error:
             raise RootportError("cannot listen for uevents: libudev.so.1 is missing; install libudev") from error
-        for subsystem in ("pci", "net", "infiniband_verbs"):
+        for subsystem in ("pci", "net", "infiniband_verbs", "drm", "mdev", "fpga_region", "platform"):
             monitor.filter_by(subsystem)
         monitor.start()
         loop = asyncio.get_running_loop()

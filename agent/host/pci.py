@@ -1,9 +1,16 @@
 """The PCI bus in sysfs, for all families."""
 
+import errno
 import logging
+import os
 import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
 from agent.core.devices import PciFunction
+from agent.core.errors import DeviceError
 from agent.core.pci import ADDRESS
 from agent.host.base import Host
 
@@ -13,6 +20,9 @@ DEVICES = f"{BUS}/devices"
 VFIO = "vfio-pci"
 USERSPACE_DRIVERS = (VFIO, "igb_uio", "uio_pci_generic")
 _BRIDGE_CLASS = "0x0604"
+_ATTEMPTS = 5
+_VANISHED = (errno.ENOENT, errno.ENODEV, errno.EINVAL)
+T = TypeVar("T")
 
 
 def addresses(host: Host) -> list[str]:
@@ -38,6 +48,21 @@ def _id(host: Host, address: str, name: str) -> str:
     except OSError as error:
         log.warning("%s: cannot read its %s: %s", address, name, error.strerror)
         return ""
+
+
+def read_steadily(host: Host, address: str, noun: str, read: Callable[[], T]) -> T:
+    """Reads a whole card, again if a part of it is renamed, moved or removed meanwhile."""
+    for remaining in reversed(range(_ATTEMPTS)):
+        try:
+            return read()
+        except OSError as error:
+            if not host.exists(f"{DEVICES}/{address}"):
+                raise DeviceError(address, f"read the {noun}", "it is gone", remedy="check its slot") from error
+            if not remaining or error.errno not in _VANISHED:
+                reason = f"{error.filename.rpartition('/')[2]}: {error.strerror}" if error.filename else error.strerror
+                raise DeviceError(address, f"read the {noun}", f"{reason}", remedy="check dmesg") from error
+        time.sleep(0.01)
+    raise AssertionError("the last attempt raises")
 
 
 def read_id(host: Host, address: str, name: str) -> str:
@@ -69,6 +94,12 @@ def group_mates(host: Host, address: str) -> tuple[str, ...]:
     return tuple(m for m in others if not (host.read_optional(f"{DEVICES}/{m}/class") or "").startswith(_BRIDGE_CLASS))
 
 
+def ancestors(host: Host, address: str) -> tuple[str, ...]:
+    """The host bridge and the bridges above the function, from the top."""
+    parts = os.path.realpath(host.locate(f"{DEVICES}/{address}")).rpartition("/sys/devices/")[2].split("/")
+    return tuple(parts[:-1])
+
+
 def vfio_group_node(host: Host, address: str, group: str) -> str:
     no_iommu = host.read_optional(f"{DEVICES}/{address}/iommu_group/name") == "vfio-noiommu"
     return f"/dev/vfio/noiommu-{group}" if no_iommu else f"/dev/vfio/{group}"
@@ -86,6 +117,20 @@ def virtual_functions(host: Host, address: str) -> dict[int, str]:
     links = (re.fullmatch(r"virtfn([0-9]+)", name) for name in host.entries(f"{DEVICES}/{address}") or ())
     found = {int(link[1]): host.link(f"{DEVICES}/{address}/{link[0]}") for link in links if link}
     return {index: vf for index, vf in sorted(found.items()) if vf}
+
+
+def load_driver(host: Host, address: str) -> None:
+    """udev would load it too, but in its own time."""
+    if not driver(host, address):
+        with suppress(OSError):  # Whoever needs the driver says that it is missing.
+            host.run(["modprobe", "--use-blacklist", "--", host.read(f"{DEVICES}/{address}/modalias")])
+
+
+def unbind(host: Host, address: str) -> None:
+    """Leave the function with no driver and no override."""
+    host.write(f"{DEVICES}/{address}/driver_override", "")
+    if current := driver(host, address):
+        host.write(f"{BUS}/drivers/{current}/unbind", address)
 
 
 def bind(host: Host, address: str, wanted: str | None) -> None:

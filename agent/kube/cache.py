@@ -45,6 +45,7 @@ class Cache(Generic[T]):
         *,
         namespace: str | None = None,
         name: str | None = None,
+        labels: str = "",
         trim: Callable[[T], T] = lambda item: item,
         silence: float = SILENCE_SECONDS,
     ) -> None:
@@ -57,6 +58,7 @@ class Cache(Generic[T]):
         self._trim = trim
         self._silence = silence
         self._params = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self._params |= {"labelSelector": labels} if labels else {}
         self._listeners: list[Callable[[T | None, T | None], None]] = []
         self._deleted: dict[str, int] = {}  # While a request of ours is out: its answer may be older than a deletion.
         self._requests = 0

@@ -6,14 +6,14 @@ import logging
 import os
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import grpc
 
 from agent.core.tasks import backoff, wait_for
 from agent.kubelet.channel import connect, identity
-from agent.kubelet.paths import KUBELET_SOCKET
-from agent.kubelet.service import OPTIONS, Offer, Service
+from agent.kubelet.paths import KUBELET_SOCKET, Paths
+from agent.kubelet.rivals import rival
+from agent.kubelet.service import Offer, Service
 from agent.kubelet.stubs import deviceplugin_pb2 as pb
 from agent.kubelet.stubs.deviceplugin_pb2_grpc import RegistrationStub, add_DevicePluginServicer_to_server
 
@@ -30,14 +30,19 @@ def file_stem(resource: str) -> str:
     return f"rootport-{readable}-{hashlib.sha256(resource.encode()).hexdigest()[:10]}"
 
 
+class _Taken(Exception):
+    """Another plugin serves the resource. Kubelet would flip between the two lists, and hand devices out twice."""
+
+
 class Endpoint:
-    def __init__(self, directory: Path, offer: Offer, on_allocate: Callable[[str, Sequence[str]], None]) -> None:
+    def __init__(self, paths: Paths, offer: Offer, on_allocate: Callable[[str, Sequence[str]], None]) -> None:
         self.wake = asyncio.Event()
         self.service = Service(offer, on_allocate, self.wake.set)
         self.problem = ""
         self._resource = offer.pool.resource
-        self._socket = directory / f"{file_stem(self._resource)}.sock"
-        self._kubelet = directory / KUBELET_SOCKET
+        self._paths = paths
+        self._socket = paths.plugins / f"{file_stem(self._resource)}.sock"
+        self._kubelet = paths.plugins / KUBELET_SOCKET
         self._server: grpc.aio.Server | None = None
         self._bound: object = None
 
@@ -60,6 +65,14 @@ class Endpoint:
                     if kubelet and (kubelet != registered_with or not self.service.streams):
                         registered_with, failures = await self._register(), 0
                         continue
+                    if other := await rival(self._paths, self._resource, ask_kubelet=False):
+                        raise _Taken(other)
+                except _Taken as error:
+                    failures += 1
+                    delay = backoff(failures, 0.02, 5)
+                    if failures > _QUIET_FAILURES:  # Kubelet takes a moment to see that our predecessor has gone.
+                        state = "is served twice" if self.service.streams else "is not registered"
+                        problem = f"{self._resource} {state}: {error}; turn that plugin off on this node"
                 except (grpc.aio.AioRpcError, OSError, RuntimeError) as error:
                     failures += 1
                     delay = backoff(failures, 0.02, 5)
@@ -97,13 +110,18 @@ class Endpoint:
     async def _register(self) -> object:
         """Returns the identity of the kubelet that took it."""
         request = pb.RegisterRequest(
-            version="v1beta1", endpoint=self._socket.name, resource_name=self._resource, options=OPTIONS
+            version="v1beta1",
+            endpoint=self._socket.name,
+            resource_name=self._resource,
+            options=self.service.offer.options,
         )
         # A starting kubelet deletes every socket, and only then listens. Told of one that it has just
         # deleted, it would dial for 10 s; so see that it listens first, and look at our socket after that.
         _, probe = await asyncio.open_unix_connection(self._kubelet)
         probe.close()
         kubelet = identity(self._kubelet)
+        if other := await rival(self._paths, self._resource, ask_kubelet=not self.service.streams):
+            raise _Taken(other)
         await self._keep_bound()
         async with connect(self._kubelet) as channel:
             await RegistrationStub(channel).Register(request, timeout=_REGISTER_SECONDS)  # type: ignore[no-untyped-call]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -50,9 +50,9 @@ class Plugins:
         self._retry: asyncio.TimerHandle | None = None
         self._nudged = 0.0
 
-    @property
-    def problems(self) -> list[str]:
-        return [*self._file_problems.values(), *(e.problem for e in self._endpoints.values() if e.problem)]
+    def problems(self, resources: Container[str]) -> list[str]:
+        found = [*self._file_problems.items(), *((resource, e.problem) for resource, e in self._endpoints.items())]
+        return [problem for resource, problem in found if problem and resource in resources]
 
     def publish(self, pools: Mapping[str, Pool], withdrawn: frozenset[str], *, use_cdi: bool, write_cdi: bool) -> None:
         """Takes effect before it returns: no later Allocate gets a withdrawn device."""
@@ -91,9 +91,7 @@ class Plugins:
             if resource in self._endpoints:
                 self._endpoints[resource].service.update(self._offer(pool))
             else:
-                self._endpoints[resource] = Endpoint(
-                    self._paths.plugins, self._offer(pool), self._holders.note_allocation
-                )
+                self._endpoints[resource] = Endpoint(self._paths, self._offer(pool), self._holders.note_allocation)
                 self._tasks.create_task(self._serve(resource))
 
     async def _serve(self, resource: str) -> None:
@@ -105,7 +103,8 @@ class Plugins:
 
     def _offer(self, pool: Pool) -> Offer:
         """Writes the pool's files first: a device is never offered before the runtime can resolve it."""
-        if not self._write_files(pool) and self._use_cdi:
+        use_cdi = pool.cdi == "always" if pool.cdi else self._use_cdi
+        if not self._write_files(pool) and use_cdi:
             problem = self._file_problems[pool.resource]
             pool = replace(
                 pool, devices={i: replace(d, problem=problem) if d.nodes else d for i, d in pool.devices.items()}
@@ -115,7 +114,7 @@ class Plugins:
             pool=pool,
             withdrawn=self._withdrawn.intersection(ids),
             shielded=self._shielded.intersection(ids),
-            use_cdi=self._use_cdi,
+            use_cdi=use_cdi,
         )
 
     def _write_files(self, pool: Pool) -> bool:
@@ -126,7 +125,7 @@ class Plugins:
         self._written.pop(resource, None)
         cdi, device_info = self._files.setdefault(resource, (FileSet(0o644), FileSet(0o444)))
         try:
-            cdi.keep(cdi_files(self._paths, pool) if self._write_cdi else {})
+            cdi.keep(cdi_files(self._paths, pool) if self._write_cdi or pool.cdi else {})
             cdi_written = True
             device_info.keep(device_info_files(self._paths, pool))
         except OSError as error:

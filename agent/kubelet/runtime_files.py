@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from agent.core.devices import Device, Pool
+from agent.core.devices import DeviceNode, Mount, Pool, whole
 from agent.host.files import write_atomically
 from agent.kubelet.endpoint import file_stem
 from agent.kubelet.paths import Paths
 
 _CDI_VERSION = "0.5.0"  # The first with hostPath, and with names that start with a digit.
+_MOUNT_OPTIONS = ("ro", "nosuid", "nodev", "rbind", "rprivate")
 
 
 def cdi_path(paths: Paths, resource: str) -> Path:
@@ -17,15 +18,20 @@ def cdi_path(paths: Paths, resource: str) -> Path:
 
 
 def cdi_files(paths: Paths, pool: Pool) -> dict[Path, bytes]:
-    devices = [
-        {"name": device.id, "containerEdits": _edits(device)} for device in pool.devices.values() if device.nodes
-    ]
-    spec = {"cdiVersion": _CDI_VERSION, "kind": pool.cdi_kind, "devices": devices}
+    wholes = {whole(device.id): device for device in pool.devices.values() if device.nodes}
+    devices = [{"name": name, "containerEdits": _edits(each.nodes, each.mounts)} for name, each in wholes.items()]
+    spec: dict[str, object] = {"cdiVersion": _CDI_VERSION, "kind": pool.cdi_kind, "devices": devices}
+    if pool.mounts:
+        spec["containerEdits"] = _edits((), pool.mounts)
     return {cdi_path(paths, pool.resource): json.dumps(spec).encode()} if devices else {}
 
 
-def _edits(device: Device) -> dict[str, object]:
-    return {"deviceNodes": [{"path": n.path, "hostPath": n.host_path, "permissions": "rw"} for n in device.nodes]}
+def _edits(nodes: Iterable[DeviceNode], mounts: Iterable[Mount]) -> dict[str, object]:
+    edits: dict[str, object] = {
+        "deviceNodes": [{"path": n.path, "hostPath": n.host_path, "permissions": "rw"} for n in nodes],
+        "mounts": [{"containerPath": m.path, "hostPath": m.host_path, "options": _MOUNT_OPTIONS} for m in mounts],
+    }
+    return {key: value for key, value in edits.items() if value}
 
 
 def device_info_files(paths: Paths, pool: Pool) -> dict[Path, bytes]:

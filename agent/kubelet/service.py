@@ -7,11 +7,11 @@ from typing import Any
 
 import grpc
 
-from agent.core.devices import Device, Pool
+from agent.core.devices import Device, Pool, whole
+from agent.core.errors import RootportError
 from agent.kubelet.stubs import deviceplugin_pb2 as pb
 
 Context = grpc.aio.ServicerContext[Any, Any]
-OPTIONS = pb.DevicePluginOptions(get_preferred_allocation_available=True)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +22,11 @@ class Offer:
     withdrawn: frozenset[str] = frozenset()
     shielded: frozenset[str] = frozenset()  # Listed as healthy whatever their state, but never allocated.
     use_cdi: bool = False
+
+    @property
+    def options(self) -> pb.DevicePluginOptions:
+        prestart = self.pool.prestart is not None
+        return pb.DevicePluginOptions(get_preferred_allocation_available=True, pre_start_required=prestart)
 
     def refusal(self, device_id: str) -> str:
         if device_id not in self.pool.devices:
@@ -68,7 +73,7 @@ class Service:
             stream.set()
 
     async def GetDevicePluginOptions(self, request: pb.Empty, context: Context) -> pb.DevicePluginOptions:
-        return OPTIONS
+        return self.offer.options
 
     async def ListAndWatch(self, request: pb.Empty, context: Context) -> AsyncIterator[pb.ListAndWatchResponse]:
         changed = asyncio.Event()
@@ -107,6 +112,9 @@ class Service:
                 await context.abort(
                     grpc.StatusCode.FAILED_PRECONDITION, f"{offer.pool.resource}: cannot allocate {each}: {reason}"
                 )
+        if (most := offer.pool.most) and any(len(wanted.devices_ids) > most for wanted in request.container_requests):
+            reason = f"{offer.pool.resource}: a container may ask for at most {most}, since more shares give no more"
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, reason)
         # No await lies between the check and this note, so a withdrawal either refuses the call or sees its IDs.
         self._on_allocate(offer.pool.resource, ids)
         given = ([offer.pool.devices[each] for each in wanted.devices_ids] for wanted in request.container_requests)
@@ -115,14 +123,25 @@ class Service:
     async def PreStartContainer(
         self, request: pb.PreStartContainerRequest, context: Context
     ) -> pb.PreStartContainerResponse:
+        pool = self.offer.pool
+        try:
+            if gone := [each for each in request.devices_ids if each not in pool.devices]:
+                raise RootportError(f"{gone[0]} is no longer in this pool; delete the pod")
+            if pool.prestart:
+                await pool.prestart([pool.devices[each] for each in request.devices_ids])
+        except RootportError as error:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"{pool.resource}: {error}")
         return pb.PreStartContainerResponse()
 
 
 def _response(offer: Offer, devices: Sequence[Device]) -> pb.ContainerAllocateResponse:
     response = pb.ContainerAllocateResponse(envs=offer.pool.environment(devices))
     if offer.use_cdi:
-        response.cdi_devices.extend(pb.CDIDevice(name=f"{offer.pool.cdi_kind}={d.id}") for d in devices if d.nodes)
+        for name in dict.fromkeys(whole(device.id) for device in devices if device.nodes):
+            response.cdi_devices.add(name=f"{offer.pool.cdi_kind}={name}")
     else:
         for node in dict.fromkeys(node for device in devices for node in device.nodes):
             response.devices.add(container_path=node.path, host_path=node.host_path, permissions="rw")
+        for mount in dict.fromkeys(mount for device in devices for mount in device.mounts):
+            response.mounts.add(container_path=mount.path, host_path=mount.host_path, read_only=True)
     return response

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from agent.core.devices import Pool
 from agent.core.meta import Json
 from agent.core.state import Holder, NodeStatus
 from agent.core.tasks import background, in_thread, wait_for
@@ -42,6 +43,7 @@ class Agent:
         self._holders = Holders(paths)
         self._plugins = Plugins(paths, self._holders, self._on_kubelet)
         self._allocations: Sequence[Holder] = ()
+        self._clashes: list[str] = []
         self._listeners: list[asyncio.Event] = []
         self._suspects: set[str] | None = None  # Addresses to look at again; None for the whole bus.
         self._rescan = asyncio.Event()
@@ -101,7 +103,7 @@ class Agent:
             self._listeners.remove(changed)
 
     def status(self, cards: Cards, earlier: NodeStatus) -> Json:
-        warnings = [*self.store.warnings(), *self._plugins.problems]
+        warnings = [*self.store.warnings(), *self._plugins.problems(cards.pools()), *self._clashes]
         history = (each for each in self.journal.history if each.card in cards.executors)
         return status.build(cards, earlier, self._allocations, warnings, history)
 
@@ -147,8 +149,17 @@ class Agent:
                     executor.wake.set()
 
     def _publish(self) -> None:
+        pools: dict[str, Pool] = {}
+        self._clashes = []
+        for cards in self.families:
+            for resource, pool in cards.pools().items():
+                if pools.setdefault(resource, pool) is not pool:
+                    family = cards.family.api.name
+                    self._clashes.append(
+                        f"{resource} of family {family} is not served: another has that name; rename one"
+                    )
         self._plugins.publish(
-            {resource: pool for cards in self.families for resource, pool in cards.pools().items()},
+            pools,
             frozenset().union(*(cards.withdrawn() for cards in self.families)),
             use_cdi=any(cards.settings.use_cdi for cards in self.families),
             write_cdi=any(cards.settings.used_cdi for cards in self.families),

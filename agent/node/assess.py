@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent.core.devices import Device
+from agent.core.devices import Device, covered, whole
 from agent.core.errors import Refusal
 from agent.core.family import NodeFamily, Plan, Step
 from agent.core.state import CardSpec, Holder
@@ -21,12 +21,13 @@ class Assessment:
     retired: frozenset[str]  # Leaving their pool because their policy is gone.
     gated: frozenset[str]  # Disturbed for any reason but that: this takes a slot.
     entering: Mapping[str, str]  # Untouched, but new to a pool: device ID to resource.
+    entering_wholes: frozenset[str]  # Any other ID under which one of those may be held.
     departing: frozenset[str]  # Policies that selected the card, and no longer do.
     patience: str  # Why nobody may be evicted for this change, if so.
 
     @property
     def concerned(self) -> frozenset[str]:
-        return self.disturbed | self.entering.keys()
+        return self.disturbed | self.entering.keys() | self.entering_wholes
 
     def in_the_way(self, holders: Iterable[Holder]) -> list[Holder]:
         """A device may enter the very pool that its holder got it from, as after a lost state directory."""
@@ -35,7 +36,8 @@ class Assessment:
             devices = [
                 d
                 for d in holder.devices
-                if d in self.disturbed or self.entering.get(d, holder.resource) != holder.resource
+                if covered(d, self.disturbed)
+                or (whole(d) in self.entering_wholes and self.entering.get(d) != holder.resource)
             ]
             if devices:
                 result.append(replace(holder, devices=tuple(devices)))
@@ -66,11 +68,13 @@ def assess(
     new = {device.id: device for device in family.devices(card, wanted)} if wanted else {}
     moving = {i for i in old if i not in new or new[i].resource != old[i].resource}
     written = frozenset().union(*(step.disturbs for step in set(plan.steps) - drift(family, card, applied, originals)))
+    written |= {i for i in (*old, *new) if whole(i) in written}
     # With CDI, a container gets a device's present nodes each time that it restarts.
     altered = {i for i in old.keys() - moving if new[i].terms != old[i].terms or not {*old[i].nodes} <= {*new[i].nodes}}
     disturbed = written | moving | altered
     gone = set(applied.policies if applied else ()) - set(wanted.policies if wanted else ())
     retired = frozenset(i for i in moving if wanted is None or old[i].policy in gone)
+    entering = {i: new[i].resource for i in new.keys() - old.keys() - disturbed}
     patience = ""
     if wanted is None or gone:
         patience = "removing a policy evicts nobody"
@@ -83,7 +87,8 @@ def assess(
         disturbed=disturbed,
         retired=retired,
         gated=((disturbed - retired) | (written if wanted else frozenset())).intersection(old),
-        entering={i: new[i].resource for i in new.keys() - old.keys() - disturbed},
+        entering=entering,
+        entering_wholes=frozenset(name for i in entering for name in (whole(i), *new[i].aliases)),
         departing=frozenset(gone),
         patience=patience,
     )

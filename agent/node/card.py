@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from agent.core.devices import Device, PciFunction
+from agent.core.devices import Device, PciFunction, whole
 from agent.core.errors import DeviceError, RootportError
 from agent.core.family import Step
 from agent.core.meta import Json, plain
@@ -24,7 +24,7 @@ from agent.node.occupancy import Occupancy
 from agent.node.saved import SavedCard, Store
 
 T = TypeVar("T")
-_ROUNDS = 3
+_ROUNDS = 4  # A step may show what the next must be: a driver, a mode, instances, and then their nodes.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -79,6 +79,7 @@ class Card:
         self.error = ""
         self.overdue = ""
         self.looked = False
+        self.pausing_monitors = False  # For the step that is being made, and until the card's last one.
         self.signals: frozenset[str | int] = frozenset()
         self.devices: list[Device] = []
         self.withdrawn: frozenset[str] = frozenset()
@@ -161,10 +162,13 @@ class Card:
             expected = self.devices if self._served == self.saved.applied else ()
             gone = {d.id: replace(d, problem=f"a device of {d.card} is gone") for d in expected if not d.may_vanish}
             devices = list((gone | {d.id: d for d in self.family.devices(self.now, self.saved.applied)}).values())
+        if self._served != self.saved.applied:
+            self.family.serving(self.address, self.saved.applied)
         self._served = self.saved.applied
         if devices:  # From now on, a pod may really be using what kubelet's records say.
             self.remember(restoring=False)
         withdrawn = self.withdrawn if withdrawn is None else frozenset(withdrawn)
+        withdrawn |= {device.id for device in devices if whole(device.id) in withdrawn}
         if (devices, withdrawn) != (self.devices, self.withdrawn):
             self.devices, self.withdrawn = devices, withdrawn
             self._context.publish()
@@ -186,6 +190,7 @@ class Card:
             plan = self.family.plan(self.now, spec, self.saved.originals)
             holders = await self.holders(plan.disturbs)
             spared = self._allocatable().union(*(holder.devices for holder in holders))
+            spared |= set(map(whole, spared))
             steps = [step for step in plan.steps if step.disturbs.isdisjoint(spared)]
             left = [] if partly else [step for step in plan.steps if not step.disturbs.isdisjoint(spared)]
             repairs = drift(self.family, self.now, self.saved.applied, self.saved.originals) if left else ()
@@ -201,6 +206,9 @@ class Card:
             if not steps:
                 break
             for step in steps:
+                if step.pauses_monitors and not self.pausing_monitors:
+                    self.pausing_monitors = True
+                    self._context.report()
                 await self._apply(step)
             await self.observe()
         return plan.steps

@@ -41,12 +41,18 @@ class Cards:
             self._executor(address)
         for function in functions:
             self.found(function.address, function)
+        self._spawn(self.family.run(self.wake))
 
     def found(self, address: str, function: PciFunction | None) -> None:
         if function or address in self.executors:
             executor = self._executor(address)
             executor.card.function = function
             executor.wake.set()
+
+    def wake(self, address: str | None) -> None:
+        for executor in self.executors.values():
+            if address in (None, executor.card.address):
+                executor.wake.set()
 
     def order(self, spec: NodeSpec | None, generation: int = 0, grants: Mapping[str, Grant] | None = None) -> None:
         """No spec, or one that is not marked as computed, leaves everything as it is."""
@@ -57,6 +63,8 @@ class Cards:
         self._wanted = {card.pci_address: card for card in listed if ADDRESS.fullmatch(card.pci_address)}
         if self.spec:
             self._keep_settings(self.spec)
+            if self.family.configure(self.spec):
+                self.wake(None)
         for address in {*self._wanted, *self.executors}:
             executor = self._executor(address)
             if (orders := self._orders(address)) != executor.orders:
@@ -141,6 +149,9 @@ class Cards:
             if card.overdue and (executor.orders.spec or card.saved.matters):
                 change = change or Change(card=card.address, phase="Failed", generation=self.generation)
                 change = replace(change, phase="Failed", message=card.overdue, failed=executor.in_mid_change)
+            if card.pausing_monitors:
+                change = change or Change(card=card.address, phase="Applying", generation=self.generation)
+                change = replace(change, pause_monitors=True)
             if change:
                 changes.append(change)
         return changes

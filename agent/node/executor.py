@@ -17,7 +17,7 @@ from agent.node import reboot
 from agent.node.card import Card, Context, model_of
 from agent.node.change import Changer
 from agent.node.repair import Repairer
-from agent.node.turn import Orders, Turn
+from agent.node.turn import Orders, Turn, digest
 
 log = logging.getLogger(__name__)
 _GAP_SECONDS = 0.02  # Between passes, so that a burst of events causes few of them.
@@ -52,6 +52,7 @@ class Executor:
                 if not isinstance(error, RootportError):
                     log.exception("%s: unexpected error", self.card.address)
                 change = self._trouble(turn, error)
+            self.card.pausing_monitors = False
             self._answer(change)
             if not (self.card.function or self.card.saved.matters or self.orders.spec):
                 return
@@ -72,14 +73,25 @@ class Executor:
         else:
             card.publish(())
             if turn.orders.known:  # Having no spec yet, after a restart, is not a revert.
-                await reboot.cancel(card, self._context)
                 await card.save(failure=None, requested="")
             elif card.saved.failure:
                 change = replace(turn.report("Failed", card.saved.failure.message), failed=True)
         if card.error or (change and change.phase == "Withdrawn"):
             return change
         drift = await self._repairer.repair(turn)
-        return change or drift
+        if (spec := turn.wanted or card.saved.applied) and (seconds := card.family.recheck(card.now, spec)):
+            turn.again_in(seconds)
+        return change or await self._awaiting_reboot(turn) or drift
+
+    async def _awaiting_reboot(self, turn: Turn) -> Change | None:
+        card, applied = self.card, self.card.saved.applied
+        if reason := applied and card.family.awaits_reboot(card.now, applied):
+            if not turn.orders.paused:
+                await reboot.ask(card, self._context, digest(None, applied))
+            return replace(turn.report("Refused", reason), failed=True)  # Its devices are gone, so it keeps its slot.
+        if turn.orders.known:
+            await reboot.cancel(card, self._context)
+        return None
 
     async def _notice_boot(self) -> None:
         card, saved, boot = self.card, self.card.saved, self._context.boot

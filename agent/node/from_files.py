@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 
 from agent.core.errors import InputError, RootportError
-from agent.core.family import Compiled, ControlFamily, compile_node
+from agent.core.family import Compiled, ControlFamily, FamilyApi, compile_node
 from agent.core.meta import Json, Labels, Model, plain
 from agent.core.settings import Input, Inputs
+from agent.core.state import NodeSpec
 from agent.core.tasks import background, wait_for
 from agent.files.manifests import Manifests, manifest_files, refuse_duplicates
 from agent.host.files import CONTENTS, watch
@@ -23,9 +24,15 @@ _QUIET_SECONDS = 0.3  # Editors save by renaming the old file away first.
 _LINK_SECONDS = 5
 
 
-def compile_host(control: ControlFamily, inputs: Inputs, labels: Labels | None, inventory: list[Json]) -> Compiled:
+def compile_host(
+    control: ControlFamily,
+    inputs: Inputs,
+    labels: Labels | None,
+    inventory: list[Json],
+    current: NodeSpec | None = None,
+) -> Compiled:
     cards = msgspec.convert({control.api.cards_field: inventory}, control.inventory_type)
-    return compile_node(control, inputs, labels, cards, control.api.state.spec())
+    return compile_node(control, inputs, labels, cards, current or control.api.state.spec())
 
 
 class _SavedInput(Model, frozen=True, kw_only=True):
@@ -95,8 +102,10 @@ class Directory:
         ]
 
 
-async def follow_directory(agent: Agent, controls: Sequence[ControlFamily], path: Path, labels: Labels | None) -> None:
-    directory = Directory(path, Manifests([control.api for control in controls]), agent.store)
+async def follow_directory(
+    agent: Agent, controls: Sequence[ControlFamily], apis: Sequence[FamilyApi], path: Path, labels: Labels | None
+) -> None:
+    directory = Directory(path, Manifests(apis), agent.store)
     changed, edited = agent.listen(), asyncio.Event()
     inputs = directory.read()
     said: list[str] = []
@@ -120,12 +129,12 @@ async def follow_directory(agent: Agent, controls: Sequence[ControlFamily], path
             for cards, control in zip(agent.families, controls, strict=True):
                 if not cards.looked:
                     continue
-                compiled = inputs and compile_host(control, inputs, labels, cards.inventory())
+                compiled = inputs and compile_host(control, inputs, labels, cards.inventory(), cards.spec)
                 spec = compiled.spec if compiled else None
                 if spec != cards.spec or not cards.heard:
                     cards.order(spec, cards.generation + 1)
                 messages += notices(control, inputs, compiled) if inputs and compiled else []
-            for message in messages:
+            for message in dict.fromkeys(messages):
                 if message not in said:
                     log.warning("%s", message)
             said = messages

@@ -2,6 +2,7 @@
 
 import time
 
+from agent.core.devices import whole
 from agent.core.errors import Refusal, RootportError
 from agent.core.state import Change
 from agent.core.tasks import backoff
@@ -47,7 +48,7 @@ class Repairer:
             return turn.report("Failed", self._error, plan.steps) if self._failures else None
 
         holders = await card.holders(plan.disturbs)
-        held = {device for holder in holders for device in holder.devices}
+        held = {whole(device) for holder in holders for device in holder.devices}
         left = plan.steps
         if possible := [step for step in plan.steps if step.disturbs.isdisjoint(held)]:
             if not restoring:

@@ -49,6 +49,7 @@ def build(
                 generation,
                 old,
             ),
+            *(each for each in old if each.type not in ("Ready", "Healthy")),  # The controller's.
         ),
         changes=tuple(changes),
         pools=tuple(counts.values()),

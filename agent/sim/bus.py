@@ -32,6 +32,8 @@ class Function(Model, frozen=True, kw_only=True):
     total_vfs: int = 0
     vf_device: str = ""
     vf_driver: str = ""
+    group_with: str = ""  # A function that is plugged earlier, and whose IOMMU group this one joins.
+    bridges: tuple[str, ...] = ()  # Those above it, from the top.
     isolates_vfs: bool = True  # False for a slot with no ACS, where VFs share their PF's IOMMU group.
 
     def vf_address(self, index: int) -> str:
@@ -54,7 +56,8 @@ class Bus:
 
     def plug(self, function: Function, *, pf: str | None = None, probe: bool = True) -> None:
         tree, address = self._tree, function.address
-        path = f"/sys/devices/pci{(pf or address)[:-5]}/{address}"
+        above = self.function(pf).bridges if pf else function.bridges
+        path = "/".join([f"/sys/devices/pci{(*above, pf or address)[0][:-5]}", *above, address])
         tree.put("/sim/functions", **{address: msgspec.json.encode(function).decode()})
         tree.put(path, vendor=f"0x{function.vendor}", device=f"0x{function.device}", numa_node=function.numa_node)
         tree.put(path, driver_override="(null)", **{"class": f"0x{function.pci_class}"})
@@ -64,7 +67,8 @@ class Bus:
         if pf:
             tree.symlink(f"{path}/physfn", f"{DEVICES}/{pf}")
         if tree.exists(_GROUPS):
-            shared = pci.iommu_group(tree, pf) if pf and not self.function(pf).isolates_vfs else None
+            mate = pf if pf and not self.function(pf).isolates_vfs else function.group_with
+            shared = pci.iommu_group(tree, mate) if mate else None
             group = f"{_GROUPS}/{shared or tree.next_number('iommu_group')}"
             tree.symlink(f"{group}/devices/{address}", path)
             tree.symlink(f"{path}/iommu_group", group)
@@ -94,7 +98,7 @@ class Bus:
             raise refuse(errno.ENOENT)
         match path.removeprefix(f"{BUS}/").split("/"):
             case ["devices", address, "sriov_numvfs"]:
-                self._set_vf_count(address, value)
+                self.set_vf_count(address, value)
             case ["devices", address, "driver_override"]:
                 self._tree.put(f"{DEVICES}/{address}", driver_override=value or "(null)")
             case ["devices", address, "sriov_drivers_autoprobe"] if value in ("0", "1"):
@@ -127,7 +131,7 @@ class Bus:
         if name and not self._tree.exists(f"{BUS}/drivers/{name}"):
             self._tree.put(f"{BUS}/drivers/{name}", bind="", unbind="")
 
-    def _set_vf_count(self, address: str, value: str) -> None:
+    def set_vf_count(self, address: str, value: str) -> None:
         tree, pf, path = self._tree, self.function(address), f"{DEVICES}/{address}"
         if not value.isdecimal():
             raise refuse(errno.EINVAL)
@@ -194,7 +198,8 @@ class Bus:
             return
         self._tree.symlink(f"{DEVICES}/{address}/driver", f"{BUS}/drivers/{name}")
         if name == VFIO:
-            self._tree.device_node(f"/dev/vfio/{pci.iommu_group(self._tree, address)}")
+            if not self._tree.exists(node := f"/dev/vfio/{pci.iommu_group(self._tree, address)}"):
+                self._tree.device_node(node)
         else:
             self._on_driver(address, True)
         self._tree.emit(address)
@@ -202,7 +207,8 @@ class Bus:
     def _detach(self, address: str) -> None:
         name = pci.driver(self._tree, address)
         if name == VFIO:
-            self._tree.remove(f"/dev/vfio/{pci.iommu_group(self._tree, address)}")
+            if VFIO not in (pci.driver(self._tree, mate) for mate in pci.group_mates(self._tree, address)):
+                self._tree.remove(f"/dev/vfio/{pci.iommu_group(self._tree, address)}")
         elif name:
             self._on_driver(address, False)
         self._tree.remove(f"{DEVICES}/{address}/driver")

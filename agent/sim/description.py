@@ -50,6 +50,7 @@ def _read(path: Path, hardware: Mapping[str, type[Hardware]]) -> Json:
             for index, card in enumerate(cards):
                 function = model.function(card)
                 own = {function.address, *map(function.vf_address, range(function.total_vfs)), *model.names(card)}
+                own.update(each.address for each in model.companions(card))
                 if clash := own & taken:
                     reason = f"it and an earlier card, or their VFs, would both be {min(clash)}"
                     raise InputError(reason, field=f"{name}[{index}]", remedy="give it another name or PCI bus")

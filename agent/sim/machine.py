@@ -4,7 +4,7 @@ import errno
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import msgspec
 from asyncinotify import Mask
@@ -19,34 +19,58 @@ from agent.sim.faults import WRITES, before_write
 from agent.sim.tree import EVENTS, Tree, refuse
 
 
-class Hardware(Protocol):
-    """A family's cards, under one key of a host description."""
+class Hardware:
+    """A family's cards, under one key of a host description. Each offer of work may be declined, for the next."""
 
     card_type: ClassVar[type]
+    libraries: ClassVar[Mapping[str, str]] = {}  # Vendors' Python bindings, and the modules that stand in for them.
 
-    def __init__(self, machine: "Machine") -> None: ...
+    def __init__(self, machine: "Machine") -> None:
+        self._machine = machine
 
     @staticmethod
     def check(card: Any, field: str) -> Any:
         """The card's description normalised, or an InputError."""
+        raise NotImplementedError
 
     @staticmethod
-    def function(card: Any) -> Function: ...
+    def function(card: Any) -> Function:
+        raise NotImplementedError
+
+    @staticmethod
+    def companions(card: Any) -> tuple[Function, ...]:
+        """Other functions that come and go with the card."""
+        return ()
 
     @staticmethod
     def names(card: Any) -> tuple[str, ...]:
         """Names that no other card may have."""
+        return ()
 
     def power_on(self, card: Any) -> None:
         """What the machine's own start-up does to the card."""
 
-    def driver_changed(self, address: str, *, bound: bool) -> None: ...
+    def driver_changed(self, address: str, *, bound: bool) -> None:
+        raise NotImplementedError
 
     def set_carrier(self, name: str, *, present: bool) -> bool:
-        """False for a link that is not this family's."""
+        return False
+
+    def write(self, path: str, value: str) -> bool:
+        return False
+
+    def run(self, argv: Sequence[str]) -> bool:
+        return False
+
+    def ioctl(self, path: str, request: int, argument: bytearray) -> bool:
+        return False
 
     def netlink(self, protocol: int, request: bytes) -> list[bytes] | None:
-        """None for a request that is not this family's."""
+        return None
+
+    def tamper(self, action: str, arguments: Sequence[str]) -> bool:
+        """One of the family's own actions of `rootport simulator`."""
+        return False
 
 
 class Machine(Tree):
@@ -71,6 +95,9 @@ class Machine(Tree):
                 remedy = f"remove {root.parent}, or use another --state-dir"
                 raise InputError("the simulated host was built from a different description", remedy=remedy)
 
+    def cards(self, model: Hardware) -> list[Any]:
+        return [card for owner, card in self._cards.values() if owner is model]
+
     def card(self, address: str) -> Any:
         """A card's description, if the address is one's."""
         return self._cards[address][1] if address in self._cards else None
@@ -78,7 +105,37 @@ class Machine(Tree):
     def write(self, path: str, value: str) -> None:
         before_write(self, f"write {path} {value}")
         with self.locked():
-            self.bus.write(path, value)
+            if not any(model.write(path, value) for model in self.hardware.values()):
+                self.bus.write(path, value)
+
+    def library(self, name: str) -> tuple[str, ...] | None:
+        stand_ins = (model.libraries[name] for model in self.hardware.values() if name in model.libraries)
+        return next(((module, self.locate("")) for module in stand_ins), None)
+
+    def make_node(self, path: str, major: int, minor: int) -> None:
+        before_write(self, f"mknod {path} {major}:{minor}")
+        with self.locked():
+            if not self.exists(path):
+                self.device_node(path)
+
+    def make_link(self, path: str, target: str) -> None:
+        before_write(self, f"symlink {path} {target}")
+        with self.locked():
+            self.remove(path)
+            self.symlink(path, target)
+
+    def ioctl(self, path: str, request: int, argument: bytearray) -> None:
+        before_write(self, f"ioctl {path} {request:#x}")
+        if not self.exists(path):
+            raise refuse(errno.ENOENT)
+        with self.locked():
+            if not any(model.ioctl(path, request, argument) for model in self.hardware.values()):
+                raise refuse(errno.ENOTTY)
+
+    def tamper(self, action: str, *arguments: str) -> None:
+        with self.locked():
+            if not any(model.tamper(action, arguments) for model in self.hardware.values()):
+                raise refuse(errno.ENODEV)
 
     def netlink(self, protocol: int, request: bytes) -> list[bytes]:
         for model in self.hardware.values():
@@ -88,9 +145,11 @@ class Machine(Tree):
 
     def run(self, argv: Sequence[str]) -> None:
         before_write(self, f"run {' '.join(argv)}")
-        if argv[0] != "modprobe":
-            raise OSError(errno.ENOENT, f"{argv[0]} is not installed")
         with self.locked():
+            if any(model.run(argv) for model in self.hardware.values()):
+                return
+            if argv[0] != "modprobe":
+                raise OSError(errno.ENOENT, f"{argv[0]} is not installed")
             self.bus.load_module(argv[-1])
 
     async def events(self, notify: Callable[[Signal], None]) -> None:
@@ -111,13 +170,18 @@ class Machine(Tree):
     def unplug(self, address: str) -> None:
         with self.locked():
             self.bus.unplug(address)
+            if address in self._cards:
+                model, card = self._cards[address]
+                for function in model.companions(card):
+                    self.bus.unplug(function.address)
 
     def plug(self, address: str) -> None:
         if address not in self._cards or self.exists(f"{pci.DEVICES}/{address}"):
             raise refuse(errno.EEXIST if address in self._cards else errno.ENODEV)
         model, card = self._cards[address]
         with self.locked():
-            self.bus.plug(model.function(card))
+            for function in (model.function(card), *model.companions(card)):
+                self.bus.plug(function)
             model.power_on(card)
 
     def set_carrier(self, name: str, *, present: bool) -> None:
@@ -128,7 +192,7 @@ class Machine(Tree):
     def reboot(self) -> None:
         """Back to the description. IOMMU groups are numbered anew, as they may be on real machines."""
         with self.locked():
-            for path in ("/sim/trash", "/sys", "/dev", "/sim/functions", "/sim/volatile"):
+            for path in ("/sim/trash", "/sys", "/dev", "/proc/driver", "/sim/functions", "/sim/volatile"):
                 self.remove(path)
             Path(self.locate(WRITES)).touch()
             self.put("/proc/sys/kernel/random", boot_id=uuid.uuid4())

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from agent.core.errors import InputError
 from agent.core.family import FamilyApi
-from agent.core.meta import READY_COLUMNS, Column, Json, Kind, Model
+from agent.core.meta import Column, Json, Kind, Model
 from agent.core.pci import pci_address, pci_id
 from agent.core.settings import UPSTREAM_API, RdmaMode
-from agent.core.state import STATE_COLUMNS, CardSpec, NodeSpec, NodeStatus, PolicySpec
+from agent.core.state import POLICY_COLUMNS, STATE_COLUMNS, CardSpec, NodeSpec, NodeStatus, PolicySpec, Priority
 
 DEFAULT_PREFIX = "openshift.io"
 Mtu = Annotated[int, Meta(ge=1, le=65535)]
@@ -57,7 +57,7 @@ class Policy(PolicySpec, frozen=True, kw_only=True):
     resource_name: Annotated[str, Meta(description="Pods request <prefix>/<resourceName>.")]
     num_vfs: Annotated[int, Meta(ge=0, le=65535, description="VFs on each selected PF.")]
     nic_selector: Annotated[NicSelector, Meta(description="Every field that is given must match.")]
-    priority: Annotated[int, Meta(ge=0, le=99, description="The smallest number wins.")] = 99
+    priority: Priority = 99
     mtu: Annotated[Mtu | None, Meta(description="The VFs' MTU; the PF's is raised to it if lower.")] = None
     device_type: Literal["netdevice", "vfio-pci"] = "netdevice"
     link_type: Literal["eth", "ETH", "ib", "IB"] | None = None
@@ -175,11 +175,6 @@ def is_resource_name(name: str) -> bool:
     return re.fullmatch(r"[A-Za-z0-9]([-\w]{0,61}[A-Za-z0-9])?", name, re.ASCII) is not None
 
 
-def is_resource_prefix(prefix: str) -> bool:
-    label = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-    return len(prefix) <= 63 and bool(re.fullmatch(rf"{label}(\.{label})*", prefix)) and "kubernetes.io" not in prefix
-
-
 def _check_pf_name(entry: str, num_vfs: int, where: str) -> str:
     name, hash_sign, suffix = (part.strip() for part in entry.partition("#"))
     if not name or re.search(r"[\s/]", name):
@@ -236,13 +231,7 @@ POLICY = Kind(
     plural="sriovnetworknodepolicies",
     description="Asks for VFs on the selected NICs of the selected nodes, as one resource.",
     spec=Policy,
-    columns=(
-        Column("Resource", ".spec.resourceName"),
-        Column("Priority", ".spec.priority", "integer"),
-        Column("Nodes", ".status.matchedNodes", "integer"),
-        Column("Devices", ".status.matchedDevices", "integer"),
-        *READY_COLUMNS,
-    ),
+    columns=(Column("Resource", ".spec.resourceName"), *POLICY_COLUMNS),
     check=check_policy,
     ignores=lambda name: "a policy named default is ignored; rename it" if name == "default" else "",
 )

@@ -22,7 +22,7 @@ from agent.host.links import NO_MAC, DevlinkMessage, decode, encode
 from agent.host.pci import DEVICES
 from agent.sim.bus import Function
 from agent.sim.faults import before_write
-from agent.sim.machine import Machine
+from agent.sim.machine import Hardware
 from agent.sim.tree import refuse
 
 _NET = "/sys/class/net"
@@ -52,11 +52,8 @@ class Nic(Model, frozen=True, kw_only=True):
     switchdev: bool = False
 
 
-class Nics:
+class Nics(Hardware):
     card_type: ClassVar[type] = Nic
-
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
 
     @staticmethod
     def check(card: Nic, field: str) -> Nic:

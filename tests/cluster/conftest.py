@@ -15,9 +15,15 @@ def control_plane(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(control_plane, tmp_path):
+def family(request):
+    """A module's FAMILY also names its simulated host."""
+    return getattr(request.module, "FAMILY", "sriov")
+
+
+@pytest.fixture
+def cluster(control_plane, tmp_path, family):
     daemons = Daemons(tmp_path)
-    cluster = Cluster(control_plane, daemons)
+    cluster = Cluster(control_plane, daemons, family)
     try:
         with daemons:
             yield cluster
@@ -26,8 +32,8 @@ def cluster(control_plane, tmp_path):
 
 
 @pytest.fixture
-def host(tmp_path):
-    return SimulatedHost(tmp_path / "host")
+def host(tmp_path, family):
+    return SimulatedHost(tmp_path / "host", family)
 
 
 @pytest.fixture

@@ -9,9 +9,20 @@ from tests.support.manifests import config, policy
 GROUP = "sriovnetwork.openshift.io"
 INPUTS = ["sriovnetworknodepolicies", "sriovoperatorconfigs", "sriovnetworkpoolconfigs"]
 STATES = "sriovnetworknodestates"
+OURS, OUR_INPUTS, OUR_STATES = "rootport.dev", ["gpunodepolicies", "gpuclusterconfigs"], ["gpunodestates"]
 RULES = {
-    "agent": [(GROUP, [STATES], "list watch"), (GROUP, [f"{STATES}/status"], "patch")],
+    "agent": [
+        (GROUP, [STATES], "list watch"),
+        (GROUP, [f"{STATES}/status"], "patch"),
+        (OURS, OUR_STATES, "list watch"),
+        (OURS, [f"{each}/status" for each in OUR_STATES], "patch"),
+    ],
     "controller": [
+        (OURS, OUR_INPUTS, "list watch"),
+        (OURS, [f"{each}/status" for each in OUR_INPUTS + OUR_STATES], "patch"),
+        (OURS, OUR_STATES, "list watch create patch delete"),
+        ("node.k8s.io", ["runtimeclasses"], "list watch create patch delete"),
+        ("", ["pods"], "watch create delete"),
         (GROUP, INPUTS, "list watch"),
         (GROUP, [f"{each}/status" for each in INPUTS], "patch"),
         (GROUP, [STATES], "list watch create patch delete"),
@@ -22,6 +33,7 @@ RULES = {
         ("coordination.k8s.io", ["leases"], "get create patch"),
     ],
     "reader": [
+        (OURS, OUR_INPUTS + OUR_STATES, "get list"),
         (GROUP, [*INPUTS, STATES], "get list"),
         ("", ["nodes", "pods", "namespaces"], "get list"),
         ("coordination.k8s.io", ["leases"], "get list"),

@@ -21,6 +21,9 @@ KERNEL_ARGUMENTS = [
 ]
 
 
+GPU, GPU_AUDIO = "0000:00:10.0", "0000:00:10.1"
+
+
 def pf_address(index):
     """Each NIC is alone behind its own root port, and so on its own bus."""
     return f"0000:{index + 1:02x}:00.0"
@@ -52,6 +55,11 @@ def command(*, initramfs, shared, tap, qmp_socket, nics):
             ("-netdev", f"hubport,id=cable{index},hubid=0"),  # The hub joins the NICs, and gives them carrier.
             ("-device", f"igb,id=nic{index},bus=port{index},netdev=cable{index},romfile="),
         ]
+    # A display and its audio function in one slot, and so in one IOMMU group, as on a real graphics card.
+    options += [
+        ("-device", "ati-vga,addr=10.0,multifunction=on,romfile="),
+        ("-device", "ich9-intel-hda,addr=10.1"),
+    ]
     return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *(word for option in options for word in option)]
 
 

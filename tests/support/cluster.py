@@ -9,13 +9,16 @@ from tests.support import programs
 from tests.support.manifests import resource
 
 POLICY, STATE = "SriovNetworkNodePolicy", "SriovNetworkNodeState"
+KINDS = {"sriov": (POLICY, STATE), "gpu": ("GPUNodePolicy", "GPUNodeState")}
 _numbers = itertools.count()
 
 
 def install_crds(control_plane):
     control_plane.kubectl("apply", "-f", "-", stdin=programs.run("crds").stdout)
     control_plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
-    control_plane.kubectl("get", "sriovnetworknodestates,sriovnetworknodepolicies")  # Waits for their storage.
+    control_plane.kubectl(
+        "get", control_plane.kubectl("get", "crd", "-o", "jsonpath={.items[*].metadata.name}").replace(" ", ",")
+    )  # Waits for their storage.
 
 
 def ready(item):
@@ -23,7 +26,10 @@ def ready(item):
 
 
 class Cluster:
-    def __init__(self, control_plane, daemons):
+    """Where a method takes no kind, it means that of `family`."""
+
+    def __init__(self, control_plane, daemons, family="sriov"):
+        self.policy_kind, self.state_kind = KINDS[family]
         self.control_plane = control_plane
         self.api = control_plane.api
         self.daemons = daemons
@@ -38,7 +44,7 @@ class Cluster:
         for kind in ("Deployment", "ReplicaSet", "PodDisruptionBudget"):
             for each in self.api.list(kind):
                 self.api.delete(kind, each["metadata"]["name"])
-        for kind in (POLICY, STATE):
+        for kind in ("GPUClusterConfig", *itertools.chain(*KINDS.values())):
             for each in self.api.list(kind, self.namespace):
                 self.delete(each["metadata"]["name"], kind)
 
@@ -62,16 +68,17 @@ class Cluster:
 
     def apply(self, *objects):
         for each in objects:
-            self.api.apply(each | {"metadata": each["metadata"] | {"namespace": self.namespace}})
+            scope = {} if each["kind"] == "GPUClusterConfig" else {"namespace": self.namespace}
+            self.api.apply(each | {"metadata": each["metadata"] | scope})
 
     def get(self, kind, name):
         return self.api.get(kind, name, self.namespace)
 
-    def delete(self, name, kind=POLICY):
-        self.api.delete(kind, name, self.namespace)
+    def delete(self, name, kind=None):
+        self.api.delete(kind or self.policy_kind, name, self.namespace)
 
     def state(self, node="node-a"):
-        return self.get(STATE, node) or {"metadata": {}, "spec": {}}
+        return self.get(self.state_kind, node) or {"metadata": {}, "spec": {}}
 
     def status(self, node="node-a"):
         return self.state(node).get("status", {})
@@ -79,9 +86,9 @@ class Cluster:
     def grants(self, node="node-a"):
         return grants_of(self.state(node))
 
-    def expect_policy(self, name, reason="Applied", timeout=30):
+    def expect_policy(self, name, reason="Applied", timeout=30, kind=None):
         def reached():
-            item = self.get(POLICY, name)
+            item = self.get(kind or self.policy_kind, name)
             assert (ready(item).get("observedGeneration"), ready(item).get("reason")) == (
                 item["metadata"]["generation"],
                 reason,

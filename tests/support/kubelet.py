@@ -84,6 +84,15 @@ class FakeKubelet:
 
         until(listed, timeout, resource)
 
+    def expect_counts(self, counts, timeout=30):
+        """Waits until so many of each resource are healthy."""
+
+        def listed():
+            assert {resource: len(self.healthy(resource)) for resource in counts} == counts
+            return True
+
+        until(listed, timeout, "the pools")
+
     def allocate(self, resource, *ids):
         request = pb.AllocateRequest(container_requests=[pb.ContainerAllocateRequest(devices_ids=ids)])
         return self.connections[resource].plugin.Allocate(request, timeout=10).container_responses[0]

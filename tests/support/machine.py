@@ -7,6 +7,7 @@ from pathlib import Path
 from agent.cli.options import open_simulated
 from agent.sim.faults import Fault, set_fault
 from tests.support.manifests import PF0
+from tests.support.programs import run
 
 
 class SimulatedHost:
@@ -56,6 +57,10 @@ class SimulatedHost:
             ]
             return {"mtu": self.link(pf, "mtu"), "flags": self.link(pf, "flags"), "vfs": vfs}
 
+    def inventory(self, family="gpu"):
+        [cards] = json.loads(run("discover", *self.arguments, "-o", "json").stdout)[family].values()
+        return cards
+
     def fault(self, action, matching="", **limits):
         set_fault(self.machine, Fault(action=action, matching=matching, **limits))
 
@@ -64,6 +69,16 @@ class SimulatedHost:
 
     def writes(self):
         return self.machine.writes()
+
+
+def gpu_address(index):
+    return f"0000:{0x18 + 0x10 * index:02x}:00.0"
+
+
+def gpu_host(*models, **fields):
+    """Each of `models` is a name, or a card's own fields."""
+    cards = (each if isinstance(each, dict) else {"model": each} for each in models)
+    return {"gpu": [{"pciAddress": gpu_address(i), **fields, **card} for i, card in enumerate(cards)]}
 
 
 def nic(name="ens1f0", address=PF0, **fields):

@@ -26,7 +26,19 @@ def config(paused=False, **spec):
 
 
 def resource(name):
-    return f"openshift.io/{name}"
+    return name if "/" in name else f"openshift.io/{name}"
+
+
+def ours(kind, name, **spec):
+    return {"apiVersion": "rootport.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def gpus(name, *indices, **spec):
+    return ours("GPUNodePolicy", name, **({"gpuSelector": {"indices": indices}} if indices else {}), **spec)
+
+
+def gpu_config(**spec):
+    return ours("GPUClusterConfig", "default", **spec)
 
 
 def write(path, *objects):

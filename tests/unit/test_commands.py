@@ -73,7 +73,11 @@ def test_other_peoples_snapshots_are_read(cases, tmp_path):
             archive.extractall(tmp_path / path.name, filter="tar")
         # None of them kept the sriov_* files, so none shows an SR-IOV NIC; above all, not the Xeon's VFs.
         assert interfaces("--root", tmp_path / path.name) == []
-        assert "No SR-IOV NICs" in run("discover", "--root", tmp_path / path.name).stdout
+        shown = run("discover", "--root", tmp_path / path.name).stdout
+        assert {"amd": "1002:", "intel": "8086:", "vm": "10de:", "xeon": "No SR-IOV NICs"}[
+            path.name.split("-")[0]
+        ] in shown
+        assert ("No NVIDIA, AMD or Intel GPUs" in shown) == path.name.startswith("xeon")
 
 
 def test_plan_changes_nothing_apply_does_it_once_and_an_empty_list_restores(host, tmp_path):
@@ -179,7 +183,10 @@ def test_bad_usage_exits_with_2(host, arguments, words):
     assert words in run(arguments[0], *host.arguments, *arguments[1:], status=2).stderr
 
 
-def test_the_committed_crds_are_those_of_the_four_kinds():
+def test_the_committed_crds_are_those_of_every_kind():
     printed = run("crds").stdout
     assert printed == Path("deploy/crds.yaml").read_text()
-    assert len({crd["spec"]["names"]["kind"] for crd in yaml.safe_load_all(printed)}) == 4
+    assert {crd["spec"]["names"]["kind"] for crd in yaml.safe_load_all(printed)} == {
+        *("SriovNetworkNodePolicy", "SriovNetworkNodeState", "SriovOperatorConfig", "SriovNetworkPoolConfig"),
+        *("GPUNodePolicy", "GPUNodeState", "GPUClusterConfig"),
+    }

@@ -1,11 +1,12 @@
 """The control half: policies become a node's spec."""
 
 from agent.core.errors import InputError
-from agent.core.family import Compiled
+from agent.core.family import Compiled, ControlFamily
 from agent.core.meta import Labels, has_labels
+from agent.core.names import is_resource_prefix
 from agent.core.settings import Inputs
 from agent.core.state import Progress
-from agent.sriov.api import API, DEFAULT_PREFIX, POLICY, InterfaceIdentity, Spec, System, is_resource_prefix
+from agent.sriov.api import API, DEFAULT_PREFIX, POLICY, InterfaceIdentity, Spec, System
 from agent.sriov.control.merge import merge, outcomes
 
 PLUGIN_LABEL = "sriovnetwork.openshift.io/device-plugin"
@@ -15,7 +16,7 @@ class Inventory(Progress, frozen=True, kw_only=True):
     interfaces: tuple[InterfaceIdentity, ...] = ()
 
 
-class SriovControl:
+class SriovControl(ControlFamily):
     api = API
     node_labels: tuple[str, ...] = (PLUGIN_LABEL,)
     inventory_type = Inventory

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from agent.core.devices import Device, PciFunction, Pool
-from agent.core.family import Plan, Use
+from agent.core.family import NodeFamily, Plan, Use
 from agent.core.meta import Json, convert, plain
 from agent.host.base import Host
 from agent.host.pci import DEVICES
@@ -16,7 +16,7 @@ from agent.sriov.node.steps import NicStep
 _NETWORK_CLASS = "02"
 
 
-class SriovNode:
+class SriovNode(NodeFamily[Pf, Interface, Originals]):
     api = API
     spec_type = Interface
     record_type = Originals

@@ -1,7 +1,6 @@
 """Carries out one step. Everything is looked up when it is needed, because earlier steps remake the VFs."""
 
 import errno
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +8,7 @@ from contextlib import suppress
 from agent.core.errors import DeviceError
 from agent.host import links, pci
 from agent.host.base import Host
-from agent.host.pci import BUS, DEVICES
+from agent.host.pci import DEVICES
 from agent.sriov.node.inventory import Link, read_link
 from agent.sriov.node.steps import (
     BindVf,
@@ -40,13 +39,7 @@ def apply(host: Host, step: NicStep) -> None:
     try:
         _apply(host, step)
     except OSError as error:
-        code = errno.errorcode.get(error.errno or 0, "")
-        reason = (
-            f"{error.strerror} ({code})" if error.strerror == os.strerror(error.errno or 0) else f"{error.strerror}"
-        )
-        privilege = "run as root, with /sys writable" if error.errno in (errno.EPERM, errno.EACCES, errno.EROFS) else ""
-        remedy = _REMEDIES.get((type(step), error.errno)) or privilege or "check dmesg on the node"
-        raise DeviceError(step.pf, str(step), reason, remedy=remedy) from error
+        raise DeviceError.of(step.pf, str(step), error, _REMEDIES.get((type(step), error.errno), "")) from error
 
 
 def _apply(host: Host, step: NicStep) -> None:
@@ -58,7 +51,7 @@ def _apply(host: Host, step: NicStep) -> None:
         case SetVfCount():
             host.write(f"{DEVICES}/{step.pf}/sriov_numvfs", str(step.count))
             if step.count:
-                _load_vf_driver(host, _vf(host, step.pf, 0))
+                pci.load_driver(host, _vf(host, step.pf, 0))
         case SetMtu():
             address = step.pf if step.vf is None else _vf(host, step.pf, step.vf)
             _while_busy(lambda: links.set_mtu(host, _link(host, address).index, step.mtu))
@@ -72,25 +65,15 @@ def _apply(host: Host, step: NicStep) -> None:
         case BindVf():
             _bind(host, _vf(host, step.pf, step.vf), step)
         case UnbindVf():
-            address = _vf(host, step.pf, step.vf)
-            host.write(f"{DEVICES}/{address}/driver_override", "")
-            if driver := pci.driver(host, address):
-                host.write(f"{BUS}/drivers/{driver}/unbind", address)
+            pci.unbind(host, _vf(host, step.pf, step.vf))
 
 
 def _bind(host: Host, address: str, step: BindVf) -> None:
     pci.bind(host, address, step.driver)
     if step.driver is None:
-        _load_vf_driver(host, address)
+        pci.load_driver(host, address)
         if step.needed or pci.driver(host, address):
             _link(host, address)
-
-
-def _load_vf_driver(host: Host, address: str) -> None:
-    """udev would load it too, but in its own time."""
-    if not pci.driver(host, address):
-        with suppress(OSError):  # Whoever needs the driver says that it is missing.
-            host.run(["modprobe", "--use-blacklist", "--", host.read(f"{DEVICES}/{address}/modalias")])
 
 
 def _set_mac(host: Host, pf: str, vf: int, mac: str) -> None:

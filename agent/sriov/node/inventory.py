@@ -2,7 +2,6 @@
 
 import errno
 import re
-import time
 from dataclasses import dataclass, replace
 
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP
@@ -23,9 +22,6 @@ MODULES = {
     "rdma_ucm": "/sys/class/misc/rdma_cm",
 }
 _LINK_TYPES = {"1": "ETH", "32": "IB"}
-_ATTEMPTS = 5
-# What a read gets when its device is renamed, moved or removed under it.
-_VANISHED = (errno.ENOENT, errno.ENODEV, errno.EINVAL)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,17 +78,7 @@ class Pf:
 
 
 def observe(host: Host, function: PciFunction) -> Pf:
-    for remaining in reversed(range(_ATTEMPTS)):
-        try:
-            return _read_pf(host, function.address)
-        except OSError as error:
-            if not host.exists(f"{DEVICES}/{function.address}"):
-                raise DeviceError(function.address, "read the NIC", "it is gone", remedy="check its slot") from error
-            if not remaining or error.errno not in _VANISHED:
-                reason = f"{error.filename.rpartition('/')[2]}: {error.strerror}" if error.filename else error.strerror
-                raise DeviceError(function.address, "read the NIC", f"{reason}", remedy="check dmesg") from error
-        time.sleep(0.01)
-    raise AssertionError("the last attempt raises")
+    return pci.read_steadily(host, function.address, "NIC", lambda: _read_pf(host, function.address))
 
 
 def read_link(host: Host, address: str) -> Link | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from agent.core.devices import Device, DeviceNode, Pool
 from agent.core.family import Use
+from agent.core.names import variable_for
 from agent.host.pci import VFIO
 from agent.sriov.api import Interface, VfGroup
 from agent.sriov.node.inventory import ETHERNET_MTU, Pf, Vf
@@ -79,7 +80,7 @@ def uses(pf: Pf) -> dict[str, Use]:
 
 
 def pool(resource: str, members: Sequence[Device]) -> Pool:
-    variable = "PCIDEVICE_" + resource.upper().replace(".", "_").replace("/", "_")
+    variable = variable_for("PCIDEVICE", resource)
 
     def environment(given: Sequence[Device]) -> dict[str, str]:
         info = json.dumps({device.id: device.details for device in given}, separators=(",", ":"), sort_keys=True)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from agent.core.errors import Refusal
+from agent.core.names import is_resource_prefix
 from agent.host.pci import VFIO
-from agent.sriov.api import DEFAULT_PREFIX, Interface, VfGroup, is_resource_name, is_resource_prefix
+from agent.sriov.api import DEFAULT_PREFIX, Interface, VfGroup, is_resource_name
 from agent.sriov.node.inventory import Pf
 
 _MIN_MTU = 68

@@ -1,0 +1,298 @@
+"""The GPU kinds."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+from msgspec.structs import replace
+
+from agent.core.errors import InputError
+from agent.core.family import FamilyApi
+from agent.core.meta import Column, Json, Kind, Model
+from agent.core.names import is_resource
+from agent.core.pci import pci_address, pci_id
+from agent.core.settings import OUR_API
+from agent.core.state import POLICY_COLUMNS, STATE_COLUMNS, CardSpec, NodeSpec, NodeStatus, PolicySpec, Priority
+from agent.gpu.config import CONFIG
+
+NVIDIA, AMD, INTEL = "10de", "1002", "8086"
+VENDORS = {"nvidia": NVIDIA, "amd": AMD, "intel": INTEL}
+MAX_REPLICAS = 256
+# How many devices an MI300X has in each mode.
+PARTITIONS = {"SPX": 1, "DPX": 2, "TPX": 3, "QPX": 4, "CPX": 8}
+# Node labels that follow from policies. Selecting by one would undo the selection, over and over.
+_DERIVED_LABEL = re.compile(r"nvidia\.com/(gpu\.replicas|gpu\.sharing-strategy|mig\.strategy|mig-.*)")
+
+Mode = Literal["container", "vm-passthrough", "vm-vgpu"]
+Naming = Literal["single", "mixed"]
+ComputePartition = Literal["SPX", "DPX", "TPX", "QPX", "CPX"]
+Mig = dict[str, Annotated[int, Meta(ge=0, le=7)]]
+
+
+class GpuSelector(Model, frozen=True, kw_only=True):
+    vendor: Annotated[str, Meta(description="nvidia, amd, intel, or the PCI id.")] = ""
+    device_id: Annotated[str, Meta(description="The PCI device id, like 2330.")] = field(default="", name="deviceID")
+    pci_addresses: tuple[str, ...] | None = None
+    indices: Annotated[
+        tuple[Annotated[int, Meta(ge=0)], ...] | None, Meta(description="Ranks by PCI address among a vendor's GPUs.")
+    ] = None
+
+
+class Sharing(Model, frozen=True, kw_only=True):
+    strategy: Literal["time-slicing"] = "time-slicing"
+    replicas: Annotated[int, Meta(ge=2, le=MAX_REPLICAS, description="How many containers may have each device.")]
+    rename: Annotated[bool, Meta(description="Add .shared to the resource's name.")] = False
+    fail_requests_greater_than_one: bool = False
+
+
+class Vgpu(Model, frozen=True, kw_only=True):
+    type: Annotated[str, Meta(description="As the driver names it, like L40S-24Q.")]
+    count: Annotated[int, Meta(ge=1, le=64)]
+
+
+class Policy(PolicySpec, frozen=True, kw_only=True):
+    gpu_selector: Annotated[GpuSelector, Meta(description="Every field that is given must match.")] = GpuSelector()
+    priority: Priority = 99
+    mode: Mode = "container"
+    mig: Annotated[Mig | None, Meta(description="NVIDIA: instances of each MIG profile.")] = None
+    compute_partition: Annotated[ComputePartition | None, Meta(description="AMD. Absent leaves it.")] = None
+    naming: Annotated[Naming | None, Meta(description="mixed names a resource by MIG profile or partition.")] = None
+    sharing: Sharing | None = None
+    vgpu: Annotated[Vgpu | None, Meta(description="NVIDIA, in mode vm-vgpu.")] = None
+    num_vfs: Annotated[Annotated[int, Meta(ge=1, le=64)] | None, Meta(description="Intel: VFs on each GPU.")] = None
+    resource_name: Annotated[str, Meta(description="For VMs: the whole name, like example.com/gpu.")] = ""
+
+    def vendors(self) -> dict[str, str]:
+        """The fields that fit only one vendor's cards, and that vendor."""
+        asked = (
+            ("gpuSelector.vendor", self.gpu_selector.vendor, self.gpu_selector.vendor),
+            ("mig", self.mig is not None, NVIDIA),
+            ("vgpu", self.vgpu, NVIDIA),
+            ("computePartition", self.compute_partition, AMD),
+            ("numVfs", self.num_vfs, INTEL),
+        )
+        return {name: vendor for name, given, vendor in asked if given}
+
+
+class GpuSpec(CardSpec, frozen=True, kw_only=True):
+    policy: Annotated[str, Meta(description="The policy that won.")]
+    mode: Mode
+    mig: Mig | None = None
+    compute_partition: ComputePartition | None = None
+    naming: Naming | None = None
+    replicas: Annotated[int, Meta(ge=0, le=MAX_REPLICAS)] = 0
+    rename: bool = False
+    fail_requests_greater_than_one: bool = False
+    vgpu: Vgpu | None = None
+    num_vfs: int = 0
+    resource_name: str = ""
+    model: Annotated[str, Meta(description="Names a passthrough resource. Kept when pci.ids changes.")] = ""
+    named: Annotated[bool, Meta(description="The policy selects it by address.")] = False
+    device_list_strategy: Literal["envvar"] | None = None
+
+
+class Spec(NodeSpec, frozen=True, kw_only=True):
+    gpus: tuple[GpuSpec, ...] = ()
+    indices: Annotated[dict[str, tuple[str, ...]], Meta(description="Each vendor's GPUs, by index.")] = {}
+    memory: Annotated[int, Meta(description="MiB of an NVIDIA GPU, for selectors while no driver says.")] = 0
+    driver_root: str = ""
+    ignored_xids: tuple[int, ...] | None = field(default=None, name="ignoredXIDs")
+    release_driver: Annotated[bool, Meta(description="The NVIDIA driver is being upgraded: let go of it.")] = False
+
+
+class Placement(Model, frozen=True, kw_only=True, order=True):
+    start: int  # In memory slices.
+    profile: str
+
+
+class MigProfile(Model, frozen=True, kw_only=True):
+    name: str
+    most: int
+    size: int  # In memory slices.
+    starts: tuple[int, ...]
+    memory: Annotated[int, Meta(description="MiB.")] = 0
+
+
+class MigInstance(Model, frozen=True, kw_only=True):
+    profile: str
+    start: int
+    gpu_instance: int
+    compute_instance: Annotated[int | None, Meta(description="Absent unless exactly one fills it.")] = None
+    uuid: str = ""
+
+    @property
+    def placement(self) -> Placement:
+        return Placement(start=self.start, profile=self.profile)
+
+
+class MigStatus(Model, frozen=True, kw_only=True):
+    enabled: bool
+    pending: Annotated[bool, Meta(description="Whether it will be enabled after a reset.")]
+    profiles: tuple[MigProfile, ...] = ()
+    instances: tuple[MigInstance, ...] = ()
+
+
+class Fault(Model, frozen=True, kw_only=True):
+    xid: int
+    time: str
+    gpu_instance: Annotated[int | None, Meta(description="Absent: the whole card.")] = None
+    confirmed: Annotated[bool, Meta(description="The card has failed a probe since.")] = False
+
+
+class PartitionStatus(Model, frozen=True, kw_only=True):
+    compute: str
+    memory: str = ""
+    available: tuple[str, ...] = ()
+
+
+class Part(Model, frozen=True, kw_only=True):
+    """A PCI function, an AMD partition or a vGPU."""
+
+    id: str
+    driver: str = ""
+    override: str = ""
+    device_id: str = field(default="", name="deviceID")
+    vendor: str = ""
+    pci_class: str = field(default="", name="class")
+    iommu_group: str = ""
+    nodes: tuple[str, ...] = ()
+    alias: str = ""
+    type: Annotated[str, Meta(description="A vGPU's.")] = ""
+    parent: Annotated[str, Meta(description="The function of a vGPU that is a mediated device.")] = ""
+
+
+class VgpuType(Model, frozen=True, kw_only=True):
+    id: str
+    name: str
+    most: Annotated[int, Meta(description="0 if the driver does not say.")] = 0
+
+
+class GpuIdentity(Model, frozen=True, kw_only=True):
+    """What policies and Node labels are made from."""
+
+    pci_address: str
+    vendor: str = ""
+    device_id: str = field(default="", name="deviceID")
+    model: Annotated[str, Meta(description="From pci.ids.")] = ""
+    product: Annotated[str, Meta(description="From the driver.")] = ""
+    memory: Annotated[int, Meta(description="MiB.")] = 0
+    compute_capability: str = ""
+    driver_version: str = ""
+    cuda_version: str = ""
+    mig: MigStatus | None = None
+
+
+class GpuStatus(GpuIdentity, frozen=True, kw_only=True):
+    driver: str = ""
+    override: str = ""
+    uuid: str = ""
+    numa_node: int | None = None
+    boot_display: bool = False
+    persistence_mode: bool = False
+    iommu_group: str = ""
+    group_members: Annotated[tuple[Part, ...], Meta(description="Its group's other functions, less bridges.")] = ()
+    partition: PartitionStatus | None = None
+    partitions: tuple[Part, ...] = ()
+    total_vfs: int = 0
+    autoprobe: bool | None = None
+    vfs: tuple[Part, ...] = ()
+    vgpu_types: tuple[VgpuType, ...] = ()
+    vgpus: tuple[Part, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    problem: Annotated[str, Meta(description="Why it cannot serve containers now.")] = ""
+    originals: Annotated[Json | None, Meta(description="What will be restored when no policy selects it.")] = None
+    error: Annotated[str, Meta(description="Why it cannot be read; other fields are as last seen.")] = ""
+
+
+class Status(NodeStatus, frozen=True, kw_only=True):
+    gpus: tuple[GpuStatus, ...] = ()
+
+
+def is_profile(name: str) -> bool:
+    return re.fullmatch(r"[1-8]g\.[0-9]{1,4}gb([-+][a-z]{1,5}(\.[a-z]{1,5})?)?", name) is not None
+
+
+def _check_selector(selector: GpuSelector) -> GpuSelector:
+    at = "spec.gpuSelector"
+    vendor = selector.vendor and (VENDORS.get(selector.vendor.lower()) or selector.vendor.lower().removeprefix("0x"))
+    if vendor and vendor not in VENDORS.values():
+        raise InputError(
+            f"{selector.vendor!r} is not a GPU vendor", field=f"{at}.vendor", remedy="use nvidia, amd or intel"
+        )
+    for name, listed in (("indices", selector.indices), ("pciAddresses", selector.pci_addresses)):
+        if listed == ():  # An unfilled template should not select every GPU.
+            raise InputError("it is empty", field=f"{at}.{name}", remedy="list some, or remove the key to select all")
+    addresses = tuple(pci_address(a, f"{at}.pciAddresses[{i}]") for i, a in enumerate(selector.pci_addresses or ()))
+    device = selector.device_id and pci_id(selector.device_id, f"{at}.deviceID")
+    return replace(selector, vendor=vendor, device_id=device, pci_addresses=addresses or None)
+
+
+def _clashes(policy: Policy) -> Iterable[tuple[object, str, str]]:
+    mode, containers = f"mode {policy.mode}", policy.mode == "container"
+    yield policy.mig is not None and not containers, "mig", mode
+    yield policy.sharing and not containers, "sharing", mode
+    yield policy.compute_partition and not containers, "computePartition", mode
+    yield policy.naming and not containers, "naming", mode
+    yield policy.resource_name and containers, "resourceName", mode
+    yield policy.vgpu and policy.mode != "vm-vgpu", "vgpu", mode
+    yield policy.num_vfs and policy.mode == "vm-passthrough", "numVfs", mode
+    yield policy.naming == "single" and len(policy.mig or ()) > 1, "naming", "several MIG profiles"
+    asked = list(policy.vendors().items())
+    for name, vendor in asked[1:]:
+        yield vendor != asked[0][1], name, f"{asked[0][0]}, which is for another vendor"
+
+
+def check_policy(policy: Policy) -> Policy:
+    for name in policy.mig or ():
+        if not is_profile(name):
+            remedy = "write it like 1g.10gb or 1g.10gb+me; split compute instances are not supported"
+            raise InputError(f"{name[:40]!r} is not a MIG profile", field="spec.mig", remedy=remedy)
+    mig = None if policy.mig is None else {name: count for name, count in sorted(policy.mig.items()) if count}
+    policy = replace(policy, gpu_selector=_check_selector(policy.gpu_selector), mig=mig)
+    for clash, name, other in _clashes(policy):
+        if clash:
+            raise InputError(
+                f"it cannot be combined with {other}", field=f"spec.{name}", remedy="change one of the two"
+            )
+    if policy.mode == "vm-vgpu" and not (policy.vgpu or policy.num_vfs):
+        raise InputError(
+            "vm-vgpu needs to know what to make", field="spec.mode", remedy="add vgpu, or numVfs for Intel"
+        )
+    if policy.resource_name and not is_resource(policy.resource_name):
+        remedy = "write a domain and up to 63 characters, like example.com/gpu"
+        raise InputError(f"{policy.resource_name[:80]!r} is not a resource", field="spec.resourceName", remedy=remedy)
+    for key, value in policy.node_selector.items():
+        if _DERIVED_LABEL.fullmatch(key) or (key == "nvidia.com/gpu.product" and re.search("-SHARED$|-MIG-", value)):
+            remedy = "select by the hardware, like nvidia.com/gpu.product without a suffix"
+            raise InputError(f"{key}={value} follows from policies", field="spec.nodeSelector", remedy=remedy)
+    return policy
+
+
+POLICY = Kind(
+    api_version=OUR_API,
+    name="GPUNodePolicy",
+    plural="gpunodepolicies",
+    description="Says how the selected GPUs of the selected nodes are split, and whether containers or VMs get them.",
+    spec=Policy,
+    columns=(Column("Mode", ".spec.mode"), *POLICY_COLUMNS),
+    check=check_policy,
+)
+STATE = Kind(
+    api_version=OUR_API,
+    name="GPUNodeState",
+    plural="gpunodestates",
+    description="One node's GPUs. The controller writes spec; the node's agent writes status.",
+    spec=Spec,
+    status=Status,
+    columns=(*STATE_COLUMNS, Column("Validated", '.status.conditions[?(@.type=="Validated")].reason')),
+)
+API = FamilyApi(
+    name="gpu",
+    policy=POLICY,
+    state=STATE,
+    settings=(CONFIG,),
+    cards_field="gpus",
+    columns={"Product": "product", "Driver": "driver", "MiB": "memory", "MIG": "mig.instances", "NUMA": "numaNode"},
+    none_found="No NVIDIA, AMD or Intel GPUs.",
+)

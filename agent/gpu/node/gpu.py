@@ -1,0 +1,100 @@
+"""One GPU, as one look saw it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agent.core.devices import Mount
+from agent.gpu.api import NVIDIA, GpuStatus, MigInstance, Part, Placement
+
+KERNEL_DRIVERS = {"10de": ("nvidia",), "1002": ("amdgpu",), "8086": ("i915", "xe")}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CharNode:
+    path: str
+    major: int
+    minor: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Access:
+    """What a container needs of NVIDIA's driver. Paths are as the container sees them."""
+
+    node: str = ""
+    dev_root: str = ""  # Where those nodes are on the host.
+    control_nodes: tuple[str, ...] = ()
+    instance_nodes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # By GPU instance.
+    mounts: tuple[Mount, ...] = ()
+    missing: tuple[CharNode, ...] = ()  # The driver makes its nodes only when a program on the host asks.
+    unlinked: tuple[CharNode, ...] = ()  # With no link in /dev/char, a systemd reload takes them from containers.
+    has_uvm: bool = True
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Gpu:
+    """A preview has only the status. The defaults of the rest stand for "in order"."""
+
+    status: GpuStatus
+    nodes: tuple[str, ...] = ()  # Of its DRM or vfio driver.
+    by_path: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Links in /dev/dri, by PCI address.
+    ancestors: tuple[str, ...] = ()
+    has_vfio: bool = True
+    has_iommufd: bool = False
+    access: Access = Access()
+    jobs: tuple[tuple[str, int | None], ...] = ()  # Who computes on it, and on which GPU instance.
+    nvlinks: tuple[str, ...] = ()
+    released: bool = False
+    has_vgpu_tool: bool = True
+
+    @property
+    def address(self) -> str:
+        return self.status.pci_address
+
+    @property
+    def function(self) -> Part:
+        status = self.status
+        return Part(
+            id=self.address,
+            driver=status.driver,
+            override=status.override,
+            iommu_group=status.iommu_group,
+            nodes=self.nodes,
+        )
+
+    @property
+    def usable(self) -> bool:
+        """On its vendor's driver, which answers."""
+        status = self.status
+        return status.driver in KERNEL_DRIVERS[status.vendor] and (status.vendor != NVIDIA or status.memory > 0)
+
+    @property
+    def vgpus_need_vfs(self) -> bool:
+        """From Ampere on. Until it has them, such a card lists no types."""
+        return self.status.total_vfs > 0 and int(self.status.compute_capability.partition(".")[0] or 0) >= 8
+
+    @property
+    def instances(self) -> tuple[MigInstance, ...]:
+        return self.status.mig.instances if self.status.mig else ()
+
+    @property
+    def driver_id(self) -> str:
+        """Stands for the driver's hold on the card, which any process with a node open is in the way of."""
+        return f"{self.address}/driver"
+
+    def instance_id(self, placement: Placement) -> str:
+        """NVML's own ids may differ each time that an instance is made."""
+        return f"{self.status.uuid}-{placement.profile.replace('+', '.')}-{placement.start}"
+
+    def ids_of(self, instance: MigInstance) -> frozenset[str]:
+        return frozenset(filter(None, (self.instance_id(instance.placement), instance.uuid)))
+
+    def all_ids(self) -> frozenset[str]:
+        status = self.status
+        parts = (*status.partitions, *status.vfs, *status.vgpus)
+        names = (self.address, status.uuid, *(name for part in parts for name in (part.id, part.alias)))
+        return frozenset(filter(None, names)).union(*map(self.ids_of, self.instances))
+
+
+def is_vfio(driver: str) -> bool:
+    """Some cards have a variant driver of their own, like nvgrace_gpu_vfio_pci."""
+    return driver.replace("_", "-").endswith("vfio-pci")

@@ -1,0 +1,41 @@
+"""When an XID makes a card unhealthy, and when it has recovered. Pure."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from agent.core.meta import parse_timestamp, timestamp
+from agent.gpu.api import Fault
+from agent.gpu.nvml.client import Reading
+
+APPLICATION_XIDS = (13, 31, 43, 45, 68, 109)
+QUIET_SECONDS = 60
+
+
+def with_xid(faults: Sequence[Fault], xid: int, instance: int | None) -> tuple[Fault, ...]:
+    """One entry for the card and one for each instance, so a storm of events takes no more room."""
+    confirmed = any(each.confirmed for each in faults if each.gpu_instance == instance)
+    new = Fault(xid=xid, time=timestamp(), gpu_instance=instance, confirmed=confirmed)
+    return (*(each for each in faults if each.gpu_instance != instance), new)
+
+
+def reviewed(faults: Sequence[Fault], reading: Reading | None) -> tuple[Fault, ...]:
+    """No reading means that the card does not answer.
+
+    Passing a probe shows recovery only if it failed one before, or if its driver gives a verdict and has had time to.
+    """
+    if reading is None or (reading.memory_errors if reading.needs_reset is None else reading.needs_reset):
+        return tuple(replace(each, confirmed=True) for each in faults)
+    return tuple(each for each in faults if not each.confirmed and (reading.needs_reset is None or _is_recent(each)))
+
+
+def _is_recent(fault: Fault) -> bool:
+    moment = parse_timestamp(fault.time)
+    return moment is not None and (datetime.now(UTC) - moment).total_seconds() < QUIET_SECONDS
+
+
+def problem(faults: Iterable[Fault], address: str, instance: int | None) -> str:
+    """For the whole card, or for one GPU instance."""
+    hits = (each for each in faults if instance is None or each.gpu_instance in (None, instance))
+    return next((f"{address} raised XID {each.xid} at {each.time}" for each in hits), "")

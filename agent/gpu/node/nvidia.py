@@ -1,0 +1,163 @@
+"""NVIDIA's driver, as all of a node's cards share it: where it is, whether we may hold it, and what it reports."""
+
+import platform
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+from msgspec import structs
+
+from agent.gpu.api import Spec
+from agent.gpu.config import is_driver_root
+from agent.gpu.node import driver_files, health
+from agent.gpu.node.driver_files import Driver
+from agent.gpu.node.gpu import Gpu
+from agent.gpu.node.notes import DIRECTORY, Notebook
+from agent.gpu.nvml.client import Nvml, NvmlError, Reading
+from agent.host import processes
+from agent.host.base import Host
+
+RELEASE_FILE = f"{DIRECTORY}/release-nvidia"
+_VGPU_TOOL = "/usr/lib/nvidia/sriov-manage"
+_GPUS = "/proc/driver/nvidia/gpus"
+
+
+class Unavailable(NvmlError):
+    """NVML cannot be used at all, which says nothing about any card."""
+
+
+class Nvidia:
+    def __init__(self, host: Host, notebook: Notebook) -> None:
+        self.notify: Callable[[str | None], object] = lambda address: None
+        self._host = host
+        self._notebook = notebook
+        self._nvml = Nvml(self._on_event, lambda: host.entries(_GPUS) or ())
+        self._spec = Spec()
+        self._release = ""
+        self._uuids: dict[str, str] = {}
+        self._served: set[str] = set()
+
+    def configure(self, spec: Spec) -> bool:
+        moved, self._spec = spec.driver_root != self._spec.driver_root, spec
+        return self.review_release() or moved
+
+    def review_release(self) -> bool:
+        """True if we have just let go of the driver, or may now take it again."""
+        reason = "the driver is being upgraded" if self._spec.release_driver else ""
+        reason = f"{RELEASE_FILE} exists" if self._host.exists(RELEASE_FILE) else reason
+        changed, self._release = reason != self._release, reason
+        self._nvml.release(bool(reason))
+        return changed
+
+    def watch(self, address: str, wanted: bool) -> None:
+        if wanted != (address in self._served):
+            (self._served.add if wanted else self._served.discard)(address)
+            self.notify(address)
+
+    def close(self) -> None:
+        self.notify = lambda address: None
+        self._nvml.release(True)
+
+    def closed(self) -> AbstractContextManager[None]:
+        return self._nvml.closed()
+
+    def driver(self) -> Driver:
+        version = self._host.read_optional("/sys/module/nvidia/version") or ""
+        root = self._spec.driver_root if is_driver_root(self._spec.driver_root) else ""
+        found = driver_files.find(self._host.outer(), version, root) if re.fullmatch(r"[0-9.]+", version) else None
+        if found is None:
+            where = root or "/run/nvidia/driver or on the host"
+            raise Unavailable(f"libnvidia-ml.so.{version} is not in {where}; install it, or set nvidia.driverRoot")
+        return found
+
+    def vgpu_tool(self) -> list[str]:
+        """The command that makes a card's VFs. It needs the programs of the driver's own root."""
+        return ["chroot", self._host.outer().locate(self.driver().root) or "/", _VGPU_TOOL]
+
+    def call(self, operation: str, address: str, *arguments: object) -> Any:
+        if self._release or self._host.exists(RELEASE_FILE):
+            raise Unavailable(f"rootport has let go of NVML, because {self._release or f'{RELEASE_FILE} exists'}")
+        if (stand_in := self._host.library("pynvml")) is None:
+            raise Unavailable("a captured tree has no driver to ask")
+        (self._nvml.watched.add if address in self._served else self._nvml.watched.discard)(address)
+        child = (self._host.outer().locate(self.driver().nvml), *stand_in)
+        return self._nvml.call(child, operation, address, *arguments)
+
+    def read(self, gpu: Gpu) -> Gpu:
+        address, status = gpu.address, gpu.status
+        gpu = replace(gpu, released=bool(self._release))
+        if status.driver != "nvidia":
+            self._nvml.forget(address)
+            self._notebook.edit(address, lambda notes: structs.replace(notes, faults=()))  # Binding resets a card.
+            return gpu
+        try:
+            reading = msgspec.convert(self.call("read", address), Reading)
+            driver = self.driver()
+        except NvmlError as error:
+            return self._unread(gpu, error)
+        self._uuids[address] = reading.uuid
+        notes = self._notebook.edit(
+            address, lambda old: structs.replace(old, faults=health.reviewed(old.faults, reading))
+        )
+        status = structs.replace(
+            status,
+            uuid=reading.uuid,
+            product=reading.product,
+            memory=reading.memory,
+            compute_capability=reading.compute_capability,
+            driver_version=driver.version,
+            cuda_version=reading.cuda_version,
+            persistence_mode=reading.persistence,
+            mig=reading.mig,
+            faults=notes.faults,
+            problem=self._problem(reading),
+        )
+        return replace(
+            gpu,
+            status=status,
+            access=driver_files.access(self._host, driver, reading, platform.machine()),
+            jobs=tuple((str(processes.process(pid)), instance) for pid, instance in reading.jobs),
+            nvlinks=reading.nvlinks,
+            has_vgpu_tool=self._host.outer().exists(driver.root + _VGPU_TOOL),
+        )
+
+    def _unread(self, gpu: Gpu, error: NvmlError) -> Gpu:
+        address, facts = gpu.address, {}
+        if isinstance(error, Unavailable) or self._release:
+            problem, notes = str(error), self._notebook.read(address)
+            with suppress(OSError):  # Not read of a card that hangs, which would hang here too.
+                text = "" if self._release else self._host.read(f"{_GPUS}/{address}/information")
+                facts = dict(re.findall(r"^(Model|GPU UUID):\s*([^?\n]+)$", text, re.M))
+        else:
+            problem = f"NVML cannot read it: {error}; check dmesg, and reset the card or reboot"
+            notes = self._notebook.edit(
+                address, lambda old: structs.replace(old, faults=health.reviewed(old.faults, None))
+            )
+        uuid = facts.get("GPU UUID") or self._uuids.get(address, "")
+        status = structs.replace(
+            gpu.status, uuid=uuid, product=facts.get("Model", ""), faults=notes.faults, problem=problem
+        )
+        return replace(gpu, status=status)
+
+    def _problem(self, reading: Reading) -> str:
+        if reading.needs_reset:
+            return "its driver asks for a reset or a reboot"
+        ready = reading.fabric_ready
+        if ready is None and self._host.entries("/proc/driver/nvidia-nvswitch/devices"):
+            ready = processes.is_running("nv-fabricmanager")  # Before Hopper, NVML does not say.
+        if ready is False and not (reading.mig and reading.mig.enabled):  # MIG turns NVLink off.
+            return "its NVLink fabric is not ready; check Fabric Manager"
+        return ""
+
+    def _on_event(self, address: str | None, xid: int | None, instance: int | None) -> None:
+        if address and xid is not None:
+            if xid in (health.APPLICATION_XIDS if self._spec.ignored_xids is None else self._spec.ignored_xids):
+                return
+            self._notebook.edit(
+                address, lambda old: structs.replace(old, faults=health.with_xid(old.faults, xid, instance))
+            )
+        with suppress(RuntimeError):  # The loop has ended.
+            self.notify(address)

@@ -1,0 +1,105 @@
+"""The child: LIBRARY [STAND-IN ARGUMENT...]. One JSON line asks, and one answers; XIDs come unasked.
+
+Each request and each watched GPU has its own thread, so that a call which hangs holds up no other.
+"""
+
+import ctypes
+import importlib
+import json
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+import pynvml as nvml
+
+from agent.gpu.nvml import calls
+
+_WAIT_MILLISECONDS = 1000
+_RETRY_SECONDS = 5
+_output = threading.Lock()
+_watches: dict[str, tuple[threading.Thread, threading.Event]] = {}
+
+
+def _send(**message: object) -> None:
+    with _output:
+        print(json.dumps(message), flush=True)
+
+
+def _listen(address: str, registered: threading.Event, stop: threading.Event) -> None:
+    events = nvml.nvmlEventSetCreate()
+    try:
+        gpu = nvml.nvmlDeviceGetHandleByPciBusId(address)
+        nvml.nvmlDeviceRegisterEvents(gpu, nvml.nvmlEventTypeXidCriticalError, events)
+        registered.set()
+        while not stop.is_set():
+            try:
+                event = nvml.nvmlEventSetWait_v2(events, _WAIT_MILLISECONDS)
+            except nvml.NVMLError as error:
+                if error.value != nvml.NVML_ERROR_TIMEOUT:
+                    raise
+            else:
+                _send(address=address, xid=event.eventData, instance=calls.instance_id(event.gpuInstanceId))
+    finally:
+        with suppress(nvml.NVMLError):
+            nvml.nvmlEventSetFree(events)
+
+
+def _watch(address: str, registered: threading.Event, stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            _listen(address, registered, stop)
+        except nvml.NVMLError as error:
+            registered.set()
+            if error.value == nvml.NVML_ERROR_NOT_SUPPORTED:
+                return
+            _send(address=address)  # A reading will say what is wrong.
+            stop.wait(_RETRY_SECONDS)
+
+
+def _set_watch(address: str, wanted: bool) -> None:
+    if wanted and address not in _watches:
+        registered, stop = threading.Event(), threading.Event()
+        _watches[address] = threading.Thread(target=_watch, args=(address, registered, stop), daemon=True), stop
+        _watches[address][0].start()
+        registered.wait()  # Before the reading, so that no fault falls between the two.
+    elif not wanted and address in _watches:
+        thread, stop = _watches.pop(address)
+        stop.set()
+        thread.join()
+
+
+def _answer(number: int, operation: str, arguments: list[Any], watch: bool) -> None:
+    try:
+        # A mode change may reset the card, which an open event set would prevent.
+        _set_watch(arguments[0], watch and operation != "set_mig_mode")
+        _send(id=number, result=calls.OPERATIONS[operation](*arguments))
+    except Exception as error:
+        _send(id=number, error=str(error) if isinstance(error, nvml.NVMLError) else repr(error))
+
+
+def _start(library: str, stand_in: list[str]) -> None:
+    try:
+        if stand_in:
+            importlib.import_module(stand_in[0]).install(nvml, library, *stand_in[1:])
+        else:
+            ctypes.CDLL(library)  # pynvml asks by soname, and so gets this one.
+        nvml.nvmlInit()
+    except (OSError, nvml.NVMLError) as error:
+        _send(id=0, error=str(error))
+    else:
+        _send(id=0, result=None)
+
+
+def main(library: str, *stand_in: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_start, args=(library, list(stand_in)), daemon=True).start()
+    for line in sys.stdin:
+        threading.Thread(target=_answer, args=json.loads(line), daemon=True).start()
+    os._exit(0)  # The agent has gone. Threads may be stuck in the driver.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

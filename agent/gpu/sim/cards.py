@@ -1,0 +1,134 @@
+"""GPUs on the simulated PCI bus."""
+
+import errno
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from msgspec.structs import replace
+
+from agent.core.pci import pci_address, pci_id
+from agent.gpu.sim import state as states
+from agent.gpu.sim.description import BOARDS, Card
+from agent.gpu.sim.drm import Drm
+from agent.gpu.sim.nvidia import NvidiaDriver
+from agent.gpu.sim.vgpu import Vgpus
+from agent.host import pci
+from agent.host.pci import BUS, DEVICES
+from agent.sim.bus import Function
+from agent.sim.machine import Hardware, Machine
+from agent.sim.tree import refuse
+
+
+class Gpus(Hardware):
+    card_type: ClassVar[type] = Card
+    libraries: ClassVar[Mapping[str, str]] = {"pynvml": "agent.gpu.sim.nvml"}
+
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self._nvidia, self._drm, self._vgpus = NvidiaDriver(machine), Drm(machine), Vgpus(machine)
+
+    @staticmethod
+    def check(card: Card, field: str) -> Card:
+        return replace(
+            card,
+            pci_address=pci_address(card.pci_address, f"{field}.pciAddress"),
+            device_id=card.device_id and pci_id(card.device_id, f"{field}.deviceID"),
+            group_with=card.group_with and pci_address(card.group_with, f"{field}.groupWith"),
+            bridges=tuple(pci_address(each, f"{field}.bridges") for each in card.bridges),
+            nvlinks=tuple(pci_address(each, f"{field}.nvlinks") for each in card.nvlinks),
+        )
+
+    @staticmethod
+    def function(card: Card) -> Function:
+        board = card.board
+        return Function(
+            address=card.pci_address,
+            vendor=board.vendor,
+            device=card.device_id or board.device,
+            pci_class=board.pci_class,
+            driver=board.driver if card.driver else "",
+            numa_node=card.numa_node,
+            total_vfs=board.total_vfs,
+            vf_device=board.device,
+            vf_driver=board.driver,
+            group_with=card.group_with,
+            bridges=card.bridges,
+        )
+
+    @staticmethod
+    def companions(card: Card) -> tuple[Function, ...]:
+        """Its audio function and, if it has one, the bridge above both."""
+        audio = replace(
+            Gpus.function(card), address=f"{card.pci_address[:-1]}1", total_vfs=0, group_with=card.pci_address
+        )
+        audio = replace(audio, pci_class="040300", driver="snd_hda_intel")
+        bridges = (
+            replace(audio, address=a, pci_class="060400", driver="pcieport", bridges=()) for a in card.bridges[-1:]
+        )
+        return (audio, *bridges) if card.audio else ()
+
+    def power_on(self, card: Card) -> None:
+        self._machine.put(f"{DEVICES}/{card.pci_address}", boot_vga=int(card.boot_display))
+        vendors = {board.vendor: "" for board in BOARDS.values()}
+        for board in BOARDS.values():
+            vendors[board.vendor] += f"\t{board.device}  {board.title}\n"
+        self._machine.put(
+            "/usr/share/misc", **{"pci.ids": "".join(f"{v}  Vendor\n{text}" for v, text in vendors.items())}
+        )
+
+    def _card(self, address: str) -> Card | None:
+        return next((card for card in self._machine.cards(self) if card.pci_address == address), None)
+
+    def _index(self, card: Card) -> int:
+        return [each for each in self._machine.cards(self) if each.board.vendor == card.board.vendor].index(card)
+
+    def driver_changed(self, address: str, *, bound: bool) -> None:
+        card = self._card(address)
+        owner = card or self._machine.card(pci.parent(self._machine, address) or "")
+        if owner.board.driver != "nvidia":
+            (self._drm.attach if bound else self._drm.detach)(address)
+        if card and card.board.driver == "amdgpu":
+            self._drm.attach_amd(card, self._index(card)) if bound else self._drm.partition(
+                card, self._index(card), None
+            )
+        elif card and card.board.driver == "nvidia":
+            self._nvidia.attach(card, self._index(card)) if bound else self._nvidia.detach(address)
+            if bound and card.vgpu:
+                self._vgpus.refresh(card)
+
+    def write(self, path: str, value: str) -> bool:
+        if path == f"{BUS}/drivers/nvidia/unbind":
+            self._nvidia.require_idle(value)
+        address, _, name = path.removeprefix(f"{DEVICES}/").partition("/")
+        if name == "current_compute_partition" and (card := self._card(address)) and self._machine.exists(path):
+            self._drm.partition(card, self._index(card), value)
+            return True
+        return self._vgpus.write(path, value)
+
+    def run(self, argv: Sequence[str]) -> bool:
+        if argv[0] == "modprobe" and argv[-1] == "nvidia-uvm" and self._machine.exists("/sys/module/nvidia"):
+            self._nvidia.load_uvm()
+            return True
+        if argv[0] == "chroot" and argv[2].endswith("/sriov-manage") and (card := self._card(argv[4])):
+            self._machine.bus.set_vf_count(card.pci_address, str(card.board.total_vfs if argv[3] == "-e" else 0))
+            self._vgpus.refresh(card)
+            return True
+        return False
+
+    def tamper(self, action: str, arguments: Sequence[str]) -> bool:
+        nvidia = [card for card in self._machine.cards(self) if card.board.driver == "nvidia" and card.driver]
+        if action == "driver" and nvidia:
+            self._nvidia.replace(nvidia, arguments[0])
+        elif action == "fabric" and nvidia:
+            if arguments[0] not in ("up", "down"):
+                raise refuse(errno.EINVAL)
+            (self._machine.remove if arguments[0] == "up" else self._machine.put)(states.FABRIC_DOWN)
+        elif not (self._card(arguments[0]) and states.load(self._machine, arguments[0])):
+            return False
+        elif action == "xid":
+            self._nvidia.raise_xid(*arguments)
+        elif action in ("reset", "hang"):
+            self._nvidia.set_trouble(arguments[0], "hung" if action == "hang" else "")
+        else:
+            return False
+        return True

@@ -1,0 +1,110 @@
+"""NVIDIA's kernel driver and its files, on a simulated machine."""
+
+import errno
+import os
+import re
+from contextlib import suppress
+
+from agent.gpu.sim import state as states
+from agent.gpu.sim.description import Card
+from agent.host import processes
+from agent.host.pci import DEVICES
+from agent.sim.machine import Machine
+from agent.sim.tree import refuse
+
+_FIRST_VERSION = "570.124.06"
+_LIBRARIES = {"libcuda": ("1", ""), "libnvidia-ml": ("1",), "libnvidia-ptxjitcompiler": ("1",), "libnvidia-gpucomp": ()}
+_NEEDS_RESET = (48, 74, 95, 119, 120)
+_LOST = 79
+
+
+class NvidiaDriver:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    def attach(self, card: Card, index: int) -> None:
+        machine, address = self._machine, card.pci_address
+        if not machine.exists("/sys/module/nvidia"):
+            self._load(card)
+        mig = card.board.capability < (9, 0) and machine.read_optional(f"/sim/mig-mode/{address}") == "1"
+        minor = index if card.minor is None else card.minor
+        states.store(machine, address, states.State(minor=minor, mig=mig, pending=mig))
+        with suppress(FileExistsError):
+            os.mkfifo(machine.locate(states.events_path(address)))
+        facts = f"Model: \t\t {card.board.product}\nGPU UUID: \t {states.gpu_uuid(address)}\nDevice Minor: \t {minor}"
+        machine.put(f"/proc/driver/nvidia/gpus/{address}", information=facts)
+        if card.nvswitch:
+            machine.put("/proc/driver/nvidia-nvswitch/devices/0000:05:00.0")
+
+    def detach(self, address: str) -> None:
+        states.store(self._machine, address, None)
+        self._machine.remove(f"/proc/driver/nvidia/gpus/{address}")
+
+    def require_idle(self, address: str) -> None:
+        """Where the real driver would wait for ever."""
+        if state := states.load(self._machine, address):
+            node = f"/dev/nvidia{state.minor}"
+            if state.persistence or processes.openers({self._machine.locate(node)}, children=True):
+                raise refuse(errno.EBUSY)
+
+    def _load(self, card: Card) -> None:
+        machine = self._machine
+        version = machine.read_optional("/sim/nvidia-version") or _FIRST_VERSION
+        root = "/run/nvidia/driver" * card.driver_container
+        machine.put("/sys/module/nvidia", version=version)
+        machine.put("/proc", devices="Character devices:\n195 nvidia\n237 nvidia-caps")
+        owners = (f"gpu{gpu}/gi{gi}" for gpu in range(32) for gi in range(15))
+        names = (f"{owner}{below}/access" for owner in owners for below in ("", *(f"/ci{n}" for n in range(8))))
+        minors = "\n".join(f"{name} {number}" for number, name in enumerate(("config", "monitor", *names), 1))
+        machine.put("/proc/driver/nvidia-caps", **{"mig-minors": minors})
+        machine.remove(libraries := f"{root}/usr/lib/x86_64-linux-gnu")
+        for name, suffixes in _LIBRARIES.items():
+            machine.put(libraries, **{(target := f"{name}.so.{version}"): f"{name} {version}"})
+            for link in (f"{name}.so.{suffix}".rstrip(".") for suffix in suffixes):
+                os.symlink(target, machine.locate(f"{libraries}/{link}"))
+                target = link
+        machine.put(f"{root}/usr/bin", **{"nvidia-smi": f"#!/bin/sh\necho NVIDIA-SMI {version}"})
+        os.chmod(machine.locate(f"{root}/usr/bin/nvidia-smi"), 0o755)
+        if card.vgpu:
+            machine.put(f"{root}/usr/lib/nvidia", **{"sriov-manage": ""})
+        if root:
+            machine.remove(f"{root}/dev")
+            machine.device_node(f"{root}/dev/nvidiactl")
+
+    def load_uvm(self) -> None:
+        self._machine.put("/proc", devices="Character devices:\n195 nvidia\n237 nvidia-caps\n510 nvidia-uvm")
+
+    def replace(self, cards: list[Card], version: str) -> None:
+        machine = self._machine
+        if not re.fullmatch(r"none|[0-9]{1,4}(\.[0-9]{1,4}){1,2}", version):
+            raise refuse(errno.EINVAL)
+        bound = [card.pci_address for card in cards if states.load(machine, card.pci_address)]
+        for address in bound:
+            with states.editing(machine, address) as state:
+                state.persistence = False
+            self.require_idle(address)
+        for address in bound:
+            machine.bus.write("/sys/bus/pci/drivers/nvidia/unbind", address)
+        machine.remove("/sys/module/nvidia")
+        if version != "none":
+            machine.put("/sim", **{"nvidia-version": version})
+            for card in cards:
+                if machine.exists(f"{DEVICES}/{card.pci_address}"):
+                    machine.bus.write("/sys/bus/pci/drivers_probe", card.pci_address)
+
+    def raise_xid(self, address: str, text: str) -> None:
+        if not (found := re.fullmatch(r"([0-9]{1,3})(?::([0-9]{1,2}))?", text)):
+            raise refuse(errno.EINVAL)
+        xid, instance = int(found[1]), int(found[2] or 0xFFFFFFFF)
+        if xid in (_LOST, *_NEEDS_RESET):
+            self.set_trouble(address, "lost" if xid == _LOST else "reset")
+        with suppress(OSError):  # Nobody listens.
+            descriptor = os.open(self._machine.locate(states.events_path(address)), os.O_WRONLY | os.O_NONBLOCK)
+            os.write(descriptor, f"{xid} {instance}".ljust(24).encode())
+            os.close(descriptor)
+
+    def set_trouble(self, address: str, trouble: str) -> None:
+        with states.editing(self._machine, address) as state:
+            state.trouble = trouble
+            if not trouble and state.mig != state.pending:
+                state.mig, state.instances = state.pending, []

@@ -1,0 +1,283 @@
+"""Stands in for pynvml's functions in the agent's child. The constants, structures and errors stay pynvml's own."""
+
+import os
+import select
+import time
+import uuid
+from contextlib import AbstractContextManager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+import pynvml as real
+
+from agent.gpu.mig import known_profiles
+from agent.gpu.sim import state as states
+from agent.gpu.sim.description import Card
+from agent.gpu.sim.state import Instance, State
+from agent.sim.faults import before_write
+from agent.sim.tree import Tree
+
+# For each of a board's profiles, the number to ask by and the id to create by.
+_ENUMS, _IDS = (0, 7, 9, 1, 2, 3, 4), (19, 20, 15, 14, 9, 5, 0)
+_COMPUTE_ENUMS = {1: 0, 2: 1, 3: 2, 4: 3, 7: 4}
+_NO_INSTANCE = 0xFFFFFFFF
+_SWITCHES = tuple(f"0000:{bus:02x}:00.0" for bus in range(5, 9))
+
+
+def install(module: Any, library: str, root: str) -> None:
+    stand_in = _Nvml(Tree(Path(root)), library)
+    for name in dir(stand_in):
+        if name.startswith("nvml"):
+            setattr(module, name, getattr(stand_in, name))
+    module.nvmlErrorString = lambda code: f"error {code}"
+
+
+def _fail(name: str) -> Exception:
+    error: Exception = real.NVMLError(getattr(real, f"NVML_ERROR_{name}"))
+    return error
+
+
+class _Nvml:
+    """A GPU's handle is its address; a MIG device's and an instance's is that and the Instance."""
+
+    def __init__(self, tree: Tree, library: str) -> None:
+        self._tree = tree
+        self._library = library
+        self._cards = {
+            c.pci_address: c
+            for c in msgspec.convert(msgspec.json.decode(tree.read("/sim/description"))["gpu"], list[Card])
+        }
+        self._open: dict[str, int] = {}
+        self._handles: dict[int, tuple[str, Instance]] = {}
+
+    def nvmlInit(self) -> None:
+        version = self._tree.read_optional("/sys/module/nvidia/version")
+        if version is None or not self._library.endswith(version):
+            raise _fail("DRIVER_NOT_LOADED" if version is None else "LIB_RM_VERSION_MISMATCH")
+        with self._tree.locked():
+            for address in self._cards:  # Like the real one, it holds them all, and sees none that comes later.
+                if state := states.load(self._tree, address):
+                    if not self._tree.exists(node := f"/dev/nvidia{state.minor}"):
+                        self._tree.device_node(node)
+                    self._open[address] = os.open(self._tree.locate(node), os.O_RDONLY)
+
+    def _state(self, address: str) -> State:
+        while (state := states.load(self._tree, address)) and state.trouble == "hung":
+            time.sleep(0.05)
+        if state is None or state.trouble == "lost":
+            raise _fail("GPU_IS_LOST")
+        return state
+
+    def _writing(self, address: str, line: str) -> AbstractContextManager[State]:
+        self._state(address)
+        try:
+            before_write(self._tree, f"nvml {address} {line}")
+        except OSError:
+            raise _fail("UNKNOWN") from None
+        return states.editing(self._tree, address)
+
+    def nvmlSystemGetCudaDriverVersion(self) -> int:
+        return 12080
+
+    def nvmlDeviceGetHandleByPciBusId(self, address: str) -> str:
+        if address not in self._open:
+            raise _fail("NOT_FOUND")
+        self._state(address)
+        return address
+
+    def nvmlDeviceGetUUID(self, handle: str | tuple[str, Instance]) -> str:
+        if isinstance(handle, str):
+            return states.gpu_uuid(handle)
+        return f"MIG-{uuid.uuid5(uuid.NAMESPACE_OID, str(handle[1].serial))}"
+
+    def nvmlDeviceGetName(self, gpu: str) -> str:
+        return self._cards[gpu].board.product
+
+    def nvmlDeviceGetMinorNumber(self, gpu: str) -> int:
+        return self._state(gpu).minor
+
+    def nvmlDeviceGetMemoryInfo(self, gpu: str) -> object:
+        return real.c_nvmlMemory_t(total=self._cards[gpu].board.memory << 20)
+
+    def nvmlDeviceGetCudaComputeCapability(self, gpu: str) -> tuple[int, int]:
+        return self._cards[gpu].board.capability
+
+    def nvmlDeviceGetPersistenceMode(self, gpu: str) -> int:
+        return int(self._state(gpu).persistence)
+
+    def nvmlDeviceSetPersistenceMode(self, gpu: str, mode: int) -> None:
+        with self._writing(gpu, f"persistence {mode}") as state:
+            state.persistence = bool(mode)
+
+    def nvmlDeviceGetComputeRunningProcesses(self, gpu: str) -> list[object]:
+        jobs = self._state(gpu).jobs
+        return [SimpleNamespace(pid=pid, gpuInstanceId=_NO_INSTANCE if gi is None else gi) for pid, gi in jobs]
+
+    def _links(self, gpu: str) -> tuple[str, ...]:
+        return _SWITCHES * 4 if self._cards[gpu].nvswitch else self._cards[gpu].nvlinks
+
+    def nvmlDeviceGetNvLinkState(self, gpu: str, link: int) -> int:
+        if link >= len(self._links(gpu)):
+            raise _fail("NOT_SUPPORTED")
+        return 1
+
+    def nvmlDeviceGetNvLinkRemotePciInfo(self, gpu: str, link: int) -> object:
+        domain, bus, device = (int(part, 16) for part in self._links(gpu)[link][:-2].split(":"))
+        return real.nvmlPciInfo_t(domain=domain, bus=bus, device=device)
+
+    def nvmlDeviceGetGpuFabricInfo(self, gpu: str, info: Any) -> int:
+        card = self._cards[gpu]
+        if card.nvswitch and card.board.capability >= (9, 0):
+            down = self._tree.exists(states.FABRIC_DOWN)
+            info.contents.state = (
+                real.NVML_GPU_FABRIC_STATE_IN_PROGRESS if down else real.NVML_GPU_FABRIC_STATE_COMPLETED
+            )
+        return 0
+
+    nvmlDeviceGetGpuFabricInfoV = nvmlDeviceGetGpuFabricInfo
+
+    def nvmlDeviceGetFieldValues(self, gpu: str, fields: list[int]) -> list[object]:
+        value = real.c_nvmlFieldValue_t(nvmlReturn=real.NVML_ERROR_NOT_SUPPORTED * self._cards[gpu].old_driver)
+        value.value.uiVal = real.NVML_GPU_RECOVERY_ACTION_GPU_RESET * (self._state(gpu).trouble == "reset")
+        return [value]
+
+    def nvmlDeviceGetTotalEccErrors(self, gpu: str, kind: int, counter: int) -> int:
+        return int(self._state(gpu).trouble == "reset")
+
+    def nvmlDeviceGetRemappedRows(self, gpu: str) -> tuple[int, ...]:
+        return 0, 0, 0, 0
+
+    # Events. One that nobody has registered for is lost.
+
+    def nvmlEventSetCreate(self) -> list[int]:
+        return []
+
+    def nvmlDeviceRegisterEvents(self, gpu: str, kinds: int, events: list[int]) -> None:
+        events.append(os.open(self._tree.locate(states.events_path(gpu)), os.O_RDWR | os.O_NONBLOCK))
+
+    def nvmlEventSetWait_v2(self, events: list[int], milliseconds: int) -> object:
+        if not select.select(events, [], [], milliseconds / 1000)[0]:
+            raise _fail("TIMEOUT")
+        xid, instance = map(int, os.read(events[0], 24).split())
+        return real.c_nvmlEventData_t(eventData=xid, gpuInstanceId=instance, computeInstanceId=_NO_INSTANCE)
+
+    def nvmlEventSetFree(self, events: list[int]) -> None:
+        for descriptor in events:
+            os.close(descriptor)
+
+    # MIG.
+
+    def _profiles(self, gpu: str) -> tuple[Any, ...]:
+        if not self._state(gpu).mig:
+            raise _fail("NOT_SUPPORTED")
+        return known_profiles(self._cards[gpu].board.device)
+
+    def _handle(self, kind: Any, gpu: str, instance: Instance) -> Any:
+        self._handles[instance.serial] = (gpu, instance)
+        return real.cast(instance.serial, kind)
+
+    def _instance(self, handle: Any) -> tuple[str, Instance]:
+        gpu, known = self._handles[real.cast(handle, real.c_void_p).value]
+        return gpu, next(each for each in self._state(gpu).instances if each.serial == known.serial)
+
+    def nvmlDeviceGetMigMode(self, gpu: str) -> list[int]:
+        if not self._cards[gpu].board.mig:
+            raise _fail("NOT_SUPPORTED")
+        return [int(self._state(gpu).mig), int(self._state(gpu).pending)]
+
+    def nvmlDeviceSetMigMode(self, gpu: str, mode: int) -> int:
+        with self._writing(gpu, f"mig {mode}") as state:
+            if state.mig != mode and (state.instances or state.jobs):
+                raise _fail("IN_USE")
+            state.pending = bool(mode)
+            if self._cards[gpu].resettable:
+                state.mig = state.pending
+        return 0 if state.mig == mode else int(real.NVML_ERROR_RESET_REQUIRED)
+
+    def nvmlDeviceGetGpuInstanceProfileInfo(self, gpu: str, number: int) -> object:
+        if number not in _ENUMS:
+            raise _fail("NOT_SUPPORTED")
+        profile = self._profiles(gpu)[_ENUMS.index(number)]
+        return SimpleNamespace(
+            id=_IDS[_ENUMS.index(number)],
+            name=f"MIG {profile.name}",
+            sliceCount=int(profile.name[0]),
+            instanceCount=profile.most,
+            memorySizeMB=(self._cards[gpu].board.memory // 1024 - 1) * 128 * profile.size,
+        )
+
+    def nvmlDeviceGetGpuInstancePossiblePlacements(self, gpu: str, profile_id: int, into: Any, count: Any) -> None:
+        profile = self._profiles(gpu)[_IDS.index(profile_id)]
+        _fill(into, count, [real.c_nvmlGpuInstancePlacement_t(start, profile.size) for start in profile.starts])
+
+    def nvmlDeviceGetGpuInstances(self, gpu: str, profile_id: int, into: Any, count: Any) -> None:
+        found = (each for each in self._state(gpu).instances if _IDS[each.profile] == profile_id)
+        _fill(into, count, [self._handle(real.c_nvmlGpuInstance_t, gpu, each) for each in found])
+
+    def nvmlDeviceCreateGpuInstanceWithPlacement(self, gpu: str, profile_id: int, placement: Any) -> object:
+        profiles, index, start = self._profiles(gpu), _IDS.index(profile_id), placement.contents.start
+        with self._writing(gpu, f"create {profiles[index].name} {start}") as state:
+            used = {each.start + n for each in state.instances for n in range(profiles[each.profile].size)}
+            full = sum(each.profile == index for each in state.instances) >= profiles[index].most
+            if full or start not in profiles[index].starts or used & set(range(start, start + profiles[index].size)):
+                raise _fail("INSUFFICIENT_RESOURCES")
+            number = min(set(range(1, 15)) - {each.id for each in state.instances})
+            state.instances.append(Instance(number, index, start, self._tree.next_number("mig")))
+        return self._handle(real.c_nvmlGpuInstance_t, gpu, state.instances[-1])
+
+    def nvmlGpuInstanceGetInfo(self, handle: Any) -> object:
+        instance = self._instance(handle)[1]
+        return SimpleNamespace(id=instance.id, placement=SimpleNamespace(start=instance.start))
+
+    def nvmlGpuInstanceDestroy(self, handle: Any) -> None:
+        gpu, instance = self._instance(handle)
+        with self._writing(gpu, f"destroy {instance.start}") as state:
+            if instance.has_compute:
+                raise _fail("IN_USE")
+            state.instances.remove(instance)
+
+    def nvmlGpuInstanceGetComputeInstanceProfileInfo(self, handle: Any, number: int, engines: int) -> object:
+        gpu, instance = self._instance(handle)
+        slices = int(self._profiles(gpu)[instance.profile].name[0])
+        if number != _COMPUTE_ENUMS[slices]:
+            raise _fail("NOT_SUPPORTED")
+        return SimpleNamespace(id=number, sliceCount=slices, instanceCount=1, multiprocessorCount=16 * slices)
+
+    def nvmlGpuInstanceGetComputeInstances(self, handle: Any, profile_id: int, into: Any, count: Any) -> None:
+        gpu, instance = self._instance(handle)
+        _fill(into, count, [self._handle(real.c_nvmlComputeInstance_t, gpu, instance)] * instance.has_compute)
+
+    def _set_compute(self, handle: Any, *, present: bool) -> None:
+        gpu, instance = self._instance(handle)
+        with self._writing(gpu, f"compute {instance.start} {int(present)}") as state:
+            if any(job == instance.id for _, job in state.jobs):
+                raise _fail("IN_USE")
+            state.instances[state.instances.index(instance)].has_compute = present
+
+    def nvmlGpuInstanceCreateComputeInstance(self, handle: Any, profile_id: int) -> None:
+        self._set_compute(handle, present=True)
+
+    def nvmlComputeInstanceDestroy(self, handle: Any) -> None:
+        self._set_compute(handle, present=False)
+
+    def nvmlComputeInstanceGetInfo(self, handle: Any) -> object:
+        return SimpleNamespace(id=0)
+
+    def nvmlDeviceGetMaxMigDeviceCount(self, gpu: str) -> int:
+        return 7
+
+    def nvmlDeviceGetMigDeviceHandleByIndex(self, gpu: str, index: int) -> object:
+        for each in self._state(gpu).instances:
+            if each.has_compute and each.start == index:
+                return gpu, each
+        raise _fail("NOT_FOUND")
+
+    def nvmlDeviceGetGpuInstanceId(self, handle: tuple[str, Instance]) -> int:
+        return handle[1].id
+
+
+def _fill(into: Any, count: Any, items: list[Any]) -> None:
+    into[: len(items)] = items
+    count.contents.value = len(items)

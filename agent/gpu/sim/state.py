@@ -1,0 +1,58 @@
+"""What NVIDIA's driver knows about a simulated card. In files, so that the agent's child and a test share it."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from agent.sim.tree import Tree
+
+_STATES = "/sim/volatile/nvidia"
+FABRIC_DOWN = "/sim/volatile/fabric-down"
+
+
+class Instance(msgspec.Struct):
+    id: int
+    profile: int  # An index into the board's profiles.
+    start: int
+    serial: int  # No two instances ever share one, so neither do their UUIDs.
+    has_compute: bool = False
+
+
+class State(msgspec.Struct):
+    minor: int
+    mig: bool = False
+    pending: bool = False
+    persistence: bool = True
+    instances: list[Instance] = []
+    jobs: list[tuple[int, int | None]] = []
+    trouble: str = ""  # "lost", "hung" or "reset".
+
+
+def gpu_uuid(address: str) -> str:
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, address)}"
+
+
+def events_path(address: str) -> str:
+    return f"{_STATES}/{address}.events"
+
+
+def load(tree: Tree, address: str) -> State | None:
+    text = tree.read_optional(f"{_STATES}/{address}")
+    return msgspec.json.decode(text, type=State | None) if text else None
+
+
+def store(tree: Tree, address: str, state: State | None) -> None:
+    tree.put(_STATES, **{address: msgspec.json.encode(state).decode()})
+
+
+@contextmanager
+def editing(tree: Tree, address: str) -> Iterator[State]:
+    with tree.locked():
+        state = load(tree, address)
+        assert state
+        yield state
+        store(tree, address, state)
+        # Ampere keeps its mode in the card itself.
+        tree.put("/sim/mig-mode", **{address: int(state.pending)})

@@ -1,0 +1,44 @@
+"""What a family does in the cluster besides compiling specs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agent.core.meta import Json, Kind
+from agent.core.settings import Inputs
+from agent.kube.cache import Cache
+from agent.kube.client import Client
+from agent.kube.objects import Node, State
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cluster:
+    """What the controller shares with services."""
+
+    client: Client
+    namespace: str
+    nodes: Cache[Node]
+    states: Mapping[str, Cache[State[Any]]]  # By family.
+    input_objects: Mapping[str, Cache[Any]]  # By kind, as they are stored, valid or not.
+    inputs: Callable[[], Inputs]  # Those in force.
+    report: Callable[[Kind, str, str], None]  # Puts a problem, or its end, into an input's status.
+
+    def owner(self, kind: Kind, name: str) -> list[Json]:
+        """The ownerReferences of something that an input object asks for."""
+        item = self.input_objects[kind.name].items[name]
+        return [
+            {
+                "apiVersion": kind.api_version,
+                "kind": kind.name,
+                "name": name,
+                "uid": item.metadata.uid,
+                "controller": True,
+            }
+        ]
+
+
+class Service:
+    caches: Sequence[Cache[Any]] = ()  # Its own. They are warm on every replica before anything else is called.
+
+    async def run(self) -> None:
+        """Runs while this replica leads."""

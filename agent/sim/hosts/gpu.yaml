@@ -1,0 +1,10 @@
+version: 1
+gpu:
+  - &gpu {pciAddress: "0000:18:00.0", model: h100, nvswitch: true}
+  - {<<: *gpu, pciAddress: "0000:2a:00.0"}
+  - {<<: *gpu, pciAddress: "0000:43:00.0"}
+  - {<<: *gpu, pciAddress: "0000:5d:00.0"}
+  - {<<: *gpu, pciAddress: "0000:9a:00.0", numaNode: 1}
+  - {<<: *gpu, pciAddress: "0000:ab:00.0", numaNode: 1}
+  - {<<: *gpu, pciAddress: "0000:ba:00.0", numaNode: 1}
+  - {<<: *gpu, pciAddress: "0000:db:00.0", numaNode: 1}

@@ -1,0 +1,130 @@
+"""The production NVML code, through the real pynvml and a library of our own."""
+
+import asyncio
+import os
+import queue
+import shutil
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from agent import families
+from agent.core.settings import Inputs
+from agent.files.manifests import Manifests
+from agent.gpu.nvml.client import Nvml, NvmlError
+from agent.kubelet.paths import Paths
+from agent.node.agent import Agent
+from agent.node.card import Options
+from agent.node.standalone import apply_host, plan_host
+from tests.lab.wait import until
+from tests.support.machine import SimulatedHost, gpu_address, gpu_host
+from tests.support.manifests import gpus, write
+
+H100, T4, LOST = map(gpu_address, range(3))
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    if not (compiler := shutil.which("cc")):
+        assert not os.environ.get("ROOTPORT_ALL_LANES"), "these tests need a C compiler"
+        pytest.skip("needs a C compiler")
+    path = tmp_path / "libnvidia-ml.so.570.124.06"
+    source = Path(__file__).parents[1] / "support/nvml.c"
+    subprocess.run(
+        [compiler, "-shared", "-fPIC", "-Wall", "-Werror", "-Wl,-soname,libnvidia-ml.so.1", "-o", path, source],
+        check=True,
+    )
+    os.mkfifo(tmp_path / "events")
+    monkeypatch.setenv("TEST_NVML_DIR", str(tmp_path))
+    return path
+
+
+@pytest.fixture
+def nvml(library):
+    events = queue.Queue()
+    client = Nvml(lambda *event: events.put(event), lambda: (H100, T4, LOST))
+    client.events, client.ask = events, lambda *request: client.call([str(library)], *request)
+    yield client
+    client.release(True)
+
+
+def test_readings(nvml):
+    assert nvml.ask("read", H100) == {
+        "uuid": "GPU-h100",
+        "product": "NVIDIA H100 80GB HBM3",
+        "minor": 2,
+        "memory": 81559,
+        "computeCapability": "9.0",
+        "cudaVersion": "12.8",
+        "persistence": False,
+        "mig": {"enabled": False, "pending": False, "profiles": [], "instances": []},
+        "jobs": [],
+        "nvlinks": ["0001:ab:00.0"] * 2,
+        "fabricReady": True,
+        "needsReset": False,
+        "memoryErrors": False,
+    }
+    with pytest.raises(NvmlError, match="GPU is lost"):
+        nvml.ask("read", LOST)
+    nvml.ask("set_persistence", T4, True)
+    older = {
+        "mig": None,
+        "nvlinks": [],
+        "fabricReady": None,
+        "needsReset": None,
+        "memoryErrors": True,
+        "persistence": True,
+    }
+    assert nvml.ask("read", T4).items() >= older.items()
+
+
+def test_xids_and_jobs_name_their_instance(nvml, library):
+    nvml.watched |= {H100, T4}
+    nvml.ask("set_mig_mode", H100, True)
+    nvml.ask("read", T4)
+    with open(library.with_name("state"), "r+b") as state:
+        state.seek(8)
+        state.write(struct.pack("I", 4242))
+    assert nvml.ask("read", H100)["jobs"] == [[4242, 1]]
+    library.with_name("events").write_bytes(struct.pack("4I", 94, 3, 79, 0xFFFFFFFF))
+    assert [nvml.events.get(timeout=10) for _ in range(2)] == [(H100, 94, 3), (H100, 79, None)]
+
+
+def test_the_library_is_held_only_while_it_is_needed(nvml, library):
+    def holders():
+        return subprocess.run(
+            f"grep -ls {library} /proc/[0-9]*/maps", shell=True, capture_output=True, check=False
+        ).stdout
+
+    nvml.ask("read", H100)
+    assert holders()
+    with nvml.closed():
+        assert not holders()
+    nvml.ask("read", H100)
+    until(lambda: not holders(), what="the idle child to end")
+    with pytest.raises(NvmlError, match="cannot open shared object"):
+        nvml.call(["/absent/libnvidia-ml.so.1"], "read", H100)
+
+
+def test_the_whole_agent_slices_reslices_and_restores_a_card(nvml, library, tmp_path):
+    host = SimulatedHost(tmp_path / "host", gpu_host("h100", "t4", "h100"))
+    shutil.copy(library, host.machine.locate("/usr/lib/x86_64-linux-gnu"))
+    host.machine.library = lambda name: ()
+
+    def apply(*objects):
+        inputs = Inputs.of(Manifests(families.apis()).load([write(tmp_path / "p.json", *objects)]).inputs)
+        halves = list(zip(families.controls("openshift.io"), families.nodes(host.machine), strict=True))
+        paths = Paths(kubelet=Path("/nonexistent"))
+        planned = asyncio.run(plan_host(host.machine, halves, inputs, None, host.state, paths))
+        agent = Agent(host.machine, families.nodes(host.machine), host.state, paths, Options())
+        assert asyncio.run(apply_host(agent, planned.specs, 0)) == []
+        mig = nvml.ask("read", H100)["mig"]
+        return mig["enabled"], [(i["profile"], i["start"], i["uuid"], i["computeInstance"]) for i in mig["instances"]]
+
+    first = [("1g.10gb", 0, "MIG-1", 0), ("2g.20gb", 2, "MIG-2", 0), ("3g.40gb", 4, "MIG-3", 0)]
+    assert apply(gpus("mig", 0, mig={"1g.10gb": 1, "2g.20gb": 1, "3g.40gb": 1})) == (True, first)
+    assert apply(gpus("mig", 0, mig={"2g.20gb": 1, "3g.40gb": 1})) == (True, first[1:])
+    assert apply() == (False, [])
+    assert not [line for line in host.writes() if line.startswith("nvml")], "the stand-in was used"
