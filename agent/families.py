@@ -12,9 +12,7 @@ if TYPE_CHECKING:
     from agent.kube.services import Cluster, Service
     from agent.sim.machine import Hardware
 
-NAMES = ("sriov", "gpu")
-# The shape of `discover -o json` is fixed, and has a place for the families still to come.
-EMPTY_INVENTORY: dict[str, Any] = {"sriov": {"interfaces": []}, "gpu": {"gpus": []}, "fpga": {"cards": []}}
+NAMES = ("sriov", "gpu", "fpga")
 
 
 def select(text: str) -> list[str]:
@@ -31,10 +29,11 @@ def apis() -> "list[FamilyApi]":
 
 
 def controls(resource_prefix: str, names: Sequence[str] = NAMES) -> "list[ControlFamily]":
+    from agent.fpga.control import FpgaControl
     from agent.gpu.control import GpuControl
     from agent.sriov.control import SriovControl
 
-    halves: list[ControlFamily] = [SriovControl(resource_prefix), GpuControl()]
+    halves: list[ControlFamily] = [SriovControl(resource_prefix), GpuControl(), FpgaControl()]
     return [half for half in halves if half.api.name in names]
 
 
@@ -46,6 +45,10 @@ def services(names: Sequence[str], cluster: "Cluster") -> "list[Service]":
         from agent.gpu.control.validation import Validation
 
         found += [RuntimeClasses(cluster), Monitors(cluster), Validation(cluster)]
+    if "fpga" in names:
+        from agent.fpga.control.aliases import Aliases
+
+        found.append(Aliases(cluster))
     return found
 
 
@@ -59,11 +62,16 @@ def nodes(host: "Host", names: Sequence[str] = NAMES) -> "list[NodeFamily[Any, A
         from agent.gpu.node import GpuNode
 
         halves.append(GpuNode(host))
+    if "fpga" in names:
+        from agent.fpga.node import FpgaNode
+
+        halves.append(FpgaNode(host))
     return halves
 
 
 def hardware() -> "dict[str, type[Hardware]]":
+    from agent.fpga.sim import Fpgas
     from agent.gpu.sim.cards import Gpus
     from agent.sriov.sim import Nics
 
-    return {"sriov": Nics, "gpu": Gpus}
+    return {"sriov": Nics, "gpu": Gpus, "fpga": Fpgas}

@@ -1671,6 +1671,591 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: fpganodepolicies.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Namespaced
+  names:
+    kind: FpgaNodePolicy
+    listKind: FpgaNodePolicyList
+    plural: fpganodepolicies
+    singular: fpganodepolicy
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+    - name: Nodes
+      type: integer
+      jsonPath: .status.matchedNodes
+    - name: Devices
+      type: integer
+      jsonPath: .status.matchedDevices
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Says how the selected FPGAs of the selected nodes are offered.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              nodeSelector:
+                description: Labels that a node must have. Empty selects all.
+                type: object
+                additionalProperties:
+                  type: string
+              disruption:
+                description: Evict the pods in the way of a change, or Wait for them to end.
+                enum:
+                - Evict
+                - Wait
+                default: Evict
+                type: string
+              fpgaSelector:
+                type: object
+                properties:
+                  vendor:
+                    type: string
+                  deviceID:
+                    description: The PCI device id, like 09c4.
+                    type: string
+                  pciAddresses:
+                    type: array
+                    items:
+                      type: string
+                description: Every field that is given must match.
+              priority:
+                description: The smallest number wins.
+                type: integer
+                minimum: 0
+                maximum: 99
+                default: 99
+              mode:
+                description: 'af: as programmed. region: programmed for each pod. regiondevel: by it.'
+                enum:
+                - af
+                - region
+                - regiondevel
+                default: af
+                type: string
+              numVfs:
+                type: integer
+                minimum: 0
+                maximum: 16
+                description: Ports to move to VFs. Absent leaves them.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              matchedNodes:
+                type: integer
+                description: Nodes where the policy matched a card.
+              matchedDevices:
+                type: integer
+                description: Devices that it puts in its pool, on all nodes.
+              notes:
+                description: What overrode or blocked it; a few examples.
+                type: array
+                items:
+                  type: string
+              lastValidSpec:
+                type: object
+                description: What stays in force while spec is invalid.
+                x-kubernetes-preserve-unknown-fields: true
+              lastValidGeneration:
+                type: integer
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fpganodestates.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Namespaced
+  names:
+    kind: FpgaNodeState
+    listKind: FpgaNodeStateList
+    plural: fpganodestates
+    singular: fpganodestate
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Sync status
+      type: string
+      jsonPath: .status.syncStatus
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One node's FPGAs. The controller writes spec; the node's agent writes status.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              computed:
+                description: Until this is true, the agent changes nothing.
+                type: boolean
+              paused:
+                type: boolean
+              disableDrain:
+                type: boolean
+              useCDI:
+                type: boolean
+              cards:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pciAddress:
+                      type: string
+                    policies:
+                      description: Every policy that selects it, overridden or not.
+                      type: array
+                      items:
+                        type: string
+                    disruption:
+                      enum:
+                      - Evict
+                      - Wait
+                      description: Wait, if any of those policies says so.
+                      type: string
+                    policy:
+                      description: The policy that won.
+                      type: string
+                    mode:
+                      enum:
+                      - af
+                      - region
+                      - regiondevel
+                      type: string
+                    numVfs:
+                      type: integer
+                  required:
+                  - pciAddress
+                  - policy
+                  - mode
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              changes:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    card:
+                      type: string
+                    phase:
+                      enum:
+                      - Applying
+                      - Failed
+                      - Paused
+                      - Refused
+                      - Requested
+                      - Waiting
+                      - Withdrawn
+                      type: string
+                    message:
+                      type: string
+                    id:
+                      description: Names one attempt at one change; a grant must repeat it.
+                      type: string
+                    generation:
+                      type: integer
+                    policies:
+                      type: array
+                      items:
+                        type: string
+                    steps:
+                      type: array
+                      items:
+                        type: string
+                    devices:
+                      description: The devices that the change disturbs.
+                      type: array
+                      items:
+                        type: string
+                    holders:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          namespace:
+                            type: string
+                          name:
+                            type: string
+                          uid:
+                            type: string
+                          other:
+                            type: string
+                          onHost:
+                            description: Seen on the host, and not in kubelet's records.
+                            type: boolean
+                          resource:
+                            type: string
+                          devices:
+                            type: array
+                            items:
+                              type: string
+                    evict:
+                      description: Whether the holders may be evicted.
+                      type: boolean
+                    failed:
+                      description: An earlier attempt at this change failed.
+                      type: boolean
+                    pauseMonitors:
+                      description: Programs that watch the card should let go of it.
+                      type: boolean
+                    allocatable:
+                      description: What the Node shows once withdrawal is seen.
+                      type: object
+                      additionalProperties:
+                        type: integer
+                  required:
+                  - card
+                  - phase
+              syncStatus:
+                description: InProgress, Succeeded or Failed.
+                type: string
+              lastSyncError:
+                type: string
+              observedGeneration:
+                description: The last generation that succeeded or failed.
+                type: integer
+              pools:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    resource:
+                      type: string
+                    devices:
+                      type: integer
+                    healthy:
+                      description: Devices that kubelet may hand out, held or not.
+                      type: integer
+                    problems:
+                      type: array
+                      items:
+                        type: string
+                  required:
+                  - resource
+                  - devices
+                  - healthy
+              allocations:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    device:
+                      type: string
+                    resource:
+                      type: string
+                    card:
+                      type: string
+                    policy:
+                      type: string
+                    namespace:
+                      type: string
+                    name:
+                      type: string
+                    uid:
+                      type: string
+                    problem:
+                      type: string
+                  required:
+                  - device
+                  - resource
+                  - card
+                  - policy
+              warnings:
+                type: array
+                items:
+                  type: string
+              history:
+                description: The latest changes, oldest first.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    time:
+                      type: string
+                    card:
+                      type: string
+                    message:
+                      type: string
+                  required:
+                  - time
+                  - card
+                  - message
+              cards:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pciAddress:
+                      type: string
+                    vendor:
+                      type: string
+                    deviceID:
+                      type: string
+                    portCount:
+                      type: integer
+                    driver:
+                      type: string
+                    numaNode:
+                      type: integer
+                    fme:
+                      description: Its management engine's device.
+                      type: string
+                    interfaceId:
+                      type: string
+                    totalVfs:
+                      type: integer
+                    numVfs:
+                      type: integer
+                    ports:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          index:
+                            type: integer
+                          name:
+                            type: string
+                          pciAddress:
+                            description: The card's, or its VF's.
+                            type: string
+                          afuId:
+                            type: string
+                          problem:
+                            type: string
+                        required:
+                        - index
+                        - name
+                        - pciAddress
+                    problem:
+                      description: Why it cannot be used now. The ids are then the last good ones.
+                      type: string
+                    originals:
+                      type: object
+                      description: What will be restored when no policy selects it.
+                      x-kubernetes-preserve-unknown-fields: true
+                    error:
+                      description: Why it cannot be read; other fields are as last seen.
+                      type: string
+                  required:
+                  - pciAddress
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: acceleratorfunctions.fpga.intel.com
+spec:
+  group: fpga.intel.com
+  scope: Namespaced
+  names:
+    kind: AcceleratorFunction
+    listKind: AcceleratorFunctionList
+    plural: acceleratorfunctions
+    singular: acceleratorfunction
+    shortNames:
+    - af
+  versions:
+  - name: v2
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Function
+      type: string
+      jsonPath: .spec.afuId
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Lets the pods of its namespace ask for a function as fpga.intel.com/<its name>.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              afuId:
+                description: The function, or an AOCX file's hash.
+                type: string
+                pattern: ^[0-9a-f]{8,40}$
+              interfaceId:
+                description: The card's static shell.
+                type: string
+                pattern: ^[0-9a-f]{8,32}$
+              mode:
+                enum:
+                - af
+                - region
+                type: string
+            required:
+            - afuId
+            - interfaceId
+            - mode
+          status:
+            type: object
+            properties: {}
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fpgaregions.fpga.intel.com
+spec:
+  group: fpga.intel.com
+  scope: Namespaced
+  names:
+    kind: FpgaRegion
+    listKind: FpgaRegionList
+    plural: fpgaregions
+    singular: fpgaregion
+    shortNames:
+    - fpga
+  versions:
+  - name: v2
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Interface
+      type: string
+      jsonPath: .spec.interfaceId
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Lets the pods of its namespace ask for a region to program as fpga.intel.com/<its name>.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              interfaceId:
+                description: The card's static shell.
+                type: string
+                pattern: ^[0-9a-f]{8,32}$
+            required:
+            - interfaceId
+          status:
+            type: object
+            properties: {}
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: sriovoperatorconfigs.sriovnetwork.openshift.io
 spec:
   group: sriovnetwork.openshift.io

@@ -2,7 +2,7 @@
 
 import click
 
-from agent.cli import cluster, daemons, demo, host, simulator
+from agent.cli import bitstream, cluster, daemons, demo, host, simulator
 from agent.core.errors import InputError, RootportError
 
 
@@ -25,7 +25,7 @@ def main() -> None:
 
 
 for command in (
-    *(demo.demo, host.discover, host.plan, host.apply, host.journal, simulator.simulator),
+    *(demo.demo, host.discover, host.plan, host.apply, host.journal, bitstream.bitstream, simulator.simulator),
     *(daemons.agent, daemons.controller, cluster.status, cluster.explain, cluster.crds),
 ):
     main.add_command(command)

@@ -1,5 +1,6 @@
 """The two long-running commands."""
 
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -116,6 +117,22 @@ def agent(
     metavar="SECONDS",
     help="How long a node stays withdrawn while no holder is leaving.",
 )
+@click.option("--admission-port", type=click.IntRange(1, 65535), help="Serve admission on this port.")
+@click.option(
+    "--admission-url", metavar="URL", help="Where the API server finds it. Default: the Service rootport-admission."
+)
+@click.option(
+    "--admission-cert-dir",
+    type=options.DIRECTORY,
+    help="Has tls.crt, tls.key and optionally ca.crt. Default: make our own.",
+)
+@click.option(
+    "--admission-cert-days",
+    type=click.FloatRange(0.0001, 3650),
+    default=365,
+    show_default=True,
+    help="Our own one's lifetime.",
+)
 @_verbose
 def controller(
     kubeconfig: str | None,
@@ -124,14 +141,32 @@ def controller(
     resource_prefix: str,
     lease_seconds: int,
     eviction_patience: int,
+    admission_port: int | None,
+    admission_url: str | None,
+    admission_cert_dir: Path | None,
+    admission_cert_days: float,
     verbose: bool,
 ) -> None:
     """Turn policies into node specs, and roll changes out safely."""
-    from agent.controller import main
+    from datetime import timedelta
+
+    from agent.controller import admission, main
     from agent.controller.rollout import Patience
     from agent.kube.client import Client
     from agent.kube.credentials import Access
 
+    server = None
+    if admission_url and not re.fullmatch(
+        r"https://(\[[0-9a-f:]+\]|[-.a-z0-9]+)(:[0-9]+)?(/[-\w/]*)?", admission_url, re.ASCII
+    ):
+        raise click.BadParameter("write it like https://HOST:PORT", param_hint="--admission-url")
+    if admission_port:
+        lifetime = timedelta(days=admission_cert_days)
+        server = admission.Options(
+            port=admission_port, url=admission_url or "", cert_dir=admission_cert_dir, lifetime=lifetime
+        )
+    else:
+        options.refuse("without --admission-port", admission_url=admission_url, admission_cert_dir=admission_cert_dir)
     halves, access = families.controls(resource_prefix, families.select(names)), Access.find(kubeconfig)
 
     async def run() -> None:
@@ -144,6 +179,7 @@ def controller(
                 partial(families.services, families.select(names)),
                 lease_seconds,
                 Patience(eviction=eviction_patience),
+                server,
             )
 
     _run_until_signalled(run, verbose=verbose)

@@ -37,7 +37,7 @@ def discover(simulate: str | None, state_dir: Path | None, root: Path | None, ou
         for api, entries in [each for each in found if each[1]] or found:
             show.inventory(api, entries)
     else:
-        show.data(families.EMPTY_INVENTORY | {api.name: {api.cards_field: entries} for api, entries in found}, output)
+        show.data({api.name: {api.cards_field: entries} for api, entries in found}, output)
 
 
 @click.command()

@@ -14,6 +14,7 @@ _ACTIONS = {
     "plug": ("ADDRESS", "Put it back."),
     "xid": ("ADDRESS XID[:GI]", "Raise an XID on a GPU, or on one of its MIG instances."),
     "hang": ("ADDRESS", "Make a GPU stop answering."),
+    "crash": ("ADDRESS", "Make an FPGA read as all ones."),
     "reset": ("ADDRESS", "Reset a card, which ends its faults."),
     "fabric": ("up|down", "Start or stop Fabric Manager."),
     "driver": ("VERSION|none", "Load another NVIDIA driver, or unload it."),

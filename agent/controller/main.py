@@ -6,11 +6,14 @@ import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
+from agent.controller import admission
+from agent.controller.admission.validation import hook_for
 from agent.controller.caches import Caches
 from agent.controller.rollout import Patience, Rollout
 from agent.controller.specs import Specs
 from agent.controller.statuses import Statuses
 from agent.core.family import ControlFamily
+from agent.core.settings import SETTINGS_KINDS
 from agent.core.tasks import background, forever
 from agent.kube.client import ApiError, Client
 from agent.kube.lease import Elector
@@ -41,23 +44,27 @@ async def run(
     make_services: Callable[[Cluster], Sequence[Service]],
     lease_seconds: int,
     patience: Patience,
+    admission_options: admission.Options | None,
 ) -> None:
     caches = Caches(client, namespace, families)
     specs = [Specs(family, caches, stale_delay()) for family in families]
     statuses = Statuses(caches.inputs, specs)
     rollout = Rollout(client, caches, {each.family.api.name: each.queue.owes for each in specs}, patience)
 
-    services = make_services(
-        Cluster(
-            client=client,
-            namespace=namespace,
-            nodes=caches.nodes,
-            states=caches.states,
-            input_objects=caches.inputs.caches,
-            inputs=lambda: caches.inputs.inputs,
-            report=statuses.report,
-        )
+    cluster = Cluster(
+        client=client,
+        namespace=namespace,
+        nodes=caches.nodes,
+        states=caches.states,
+        input_objects=caches.inputs.caches,
+        inputs=lambda: caches.inputs.inputs,
+        report=statuses.report,
     )
+    services, server = list(make_services(cluster)), None
+    if admission_options:
+        kinds = (*SETTINGS_KINDS, *(kind for family in families for kind in family.api.inputs))
+        hooks = [hook_for(kinds, namespace), *(hook for service in services for hook in service.hooks)]
+        services.append(server := admission.Admission(cluster, admission_options, hooks))
     watched = [*caches.all(), *(cache for service in services for cache in service.caches)]
 
     async def lead() -> None:
@@ -81,4 +88,5 @@ async def run(
         for cache in watched:
             await cache.synced.wait()
         log.info("caches are warm; watching namespace %s", namespace)
-        await Elector(client, namespace, LEASE, lease_seconds).run(lead)
+        async with background(*([server.serve()] if server else ())):
+            await Elector(client, namespace, LEASE, lease_seconds).run(lead)

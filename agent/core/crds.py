@@ -36,7 +36,7 @@ def definition(kind: Kind) -> Json:
         "spec": {
             "group": kind.group,
             "scope": "Namespaced" if kind.namespaced else "Cluster",
-            "names": names,
+            "names": names | ({"shortNames": list(kind.short_names)} if kind.short_names else {}),
             "versions": [version],
         },
     }

@@ -31,7 +31,7 @@ class Mount:
 
 def whole(device_id: str) -> str:
     """The ID `X::2` is a share of `X`. Whatever disturbs or holds `X` concerns all of its shares."""
-    return device_id.partition("::")[0]
+    return device_id.partition("-" if device_id.startswith("card") else "::")[0]  # Intel's plugin writes card0-2.
 
 
 def covered(device_id: str, ids: Container[str]) -> bool:

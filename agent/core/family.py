@@ -13,7 +13,9 @@ from agent.core.devices import Device, PciFunction, Pool
 from agent.core.meta import Json, Kind, Labels, Model, has_labels
 from agent.core.settings import Inputs
 from agent.core.state import CardSpec, NodeSpec, Progress
+from agent.core.workloads import Workloads
 
+T = TypeVar("T")
 Card = TypeVar("Card")
 Spec = TypeVar("Spec", bound=CardSpec)
 Record = TypeVar("Record", bound=Model)
@@ -29,6 +31,13 @@ class Step:
 
     disturbs: frozenset[str] = frozenset()
     pauses_monitors: ClassVar[bool] = False  # Programs that only watch the card should let go of it meanwhile.
+
+
+def settle(now: T, wanted: T | None, original: T | None) -> tuple[T, T | None]:
+    """The value to have, which with none wanted is the original; and the original to remember."""
+    first = now if original is None else original
+    target = first if wanted is None else wanted
+    return target, None if target == first == now else first
 
 
 def summarize(steps: Sequence[Step]) -> list[str]:
@@ -66,6 +75,8 @@ class Use:
     nodes: tuple[str, ...] = ()  # In use if a process has one of these open.
     sign: str = ""  # In use, as this says.
     but: tuple[str, ...] = ()  # Names of processes that let go of the nodes when asked.
+    but_in_pods: tuple[str, ...] = ()  # Likewise, but only if they run in a pod.
+    pids: tuple[int, ...] = ()  # In use by these processes, as its driver says.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -178,8 +189,15 @@ class NodeFamily(Protocol[Card, Spec, Record]):
         """Pools are now served from this spec. Must not block."""
         return
 
-    async def run(self, notify: Callable[[str | None], None]) -> None:
-        """Reports the family's own events until cancelled: a card's address, or None for all cards."""
+    def connect(self, workloads: Workloads) -> None:
+        """Called only in a cluster."""
+        return
+
+    async def run(self, notify: Callable[[str | None], None], record: Callable[[str, str], None]) -> None:
+        """Reports the family's own events until cancelled: a card's address, or None for all cards.
+
+        `record` puts a write that is no step, like programming for a pod, into the journal.
+        """
         return
 
 

@@ -113,6 +113,7 @@ class Kind(Resource):
     spec: type[Model]
     status: type[Model] = InputStatus
     columns: tuple[Column, ...] = ()
+    short_names: tuple[str, ...] = ()
     check: Callable[[Any], Any] = lambda spec: spec
     ignores: Callable[[str], str] = lambda name: ""  # Why an object of that name has no effect, if so.
 

@@ -16,6 +16,12 @@ def pci_address(text: str, field: str) -> str:
     return address
 
 
+def pci_addresses(listed: tuple[str, ...] | None, field: str) -> tuple[str, ...] | None:
+    if listed == ():  # An unfilled template should not select every card.
+        raise InputError("it is empty", field=field, remedy="list some, or remove the key to select all")
+    return listed and tuple(pci_address(each, f"{field}[{index}]") for index, each in enumerate(listed))
+
+
 def pci_id(text: str, field: str) -> str:
     digits = text.strip().lower().removeprefix("0x")
     if not re.fullmatch(r"[0-9a-f]{4}", digits):

@@ -11,7 +11,7 @@ from agent.core.errors import InputError
 from agent.core.family import FamilyApi
 from agent.core.meta import Column, Json, Kind, Model
 from agent.core.names import is_resource
-from agent.core.pci import pci_address, pci_id
+from agent.core.pci import pci_addresses, pci_id
 from agent.core.settings import OUR_API
 from agent.core.state import POLICY_COLUMNS, STATE_COLUMNS, CardSpec, NodeSpec, NodeStatus, PolicySpec, Priority
 from agent.gpu.config import CONFIG
@@ -220,12 +220,11 @@ def _check_selector(selector: GpuSelector) -> GpuSelector:
         raise InputError(
             f"{selector.vendor!r} is not a GPU vendor", field=f"{at}.vendor", remedy="use nvidia, amd or intel"
         )
-    for name, listed in (("indices", selector.indices), ("pciAddresses", selector.pci_addresses)):
-        if listed == ():  # An unfilled template should not select every GPU.
-            raise InputError("it is empty", field=f"{at}.{name}", remedy="list some, or remove the key to select all")
-    addresses = tuple(pci_address(a, f"{at}.pciAddresses[{i}]") for i, a in enumerate(selector.pci_addresses or ()))
+    if selector.indices == ():
+        raise InputError("it is empty", field=f"{at}.indices", remedy="list some, or remove the key to select all")
+    addresses = pci_addresses(selector.pci_addresses, f"{at}.pciAddresses")
     device = selector.device_id and pci_id(selector.device_id, f"{at}.deviceID")
-    return replace(selector, vendor=vendor, device_id=device, pci_addresses=addresses or None)
+    return replace(selector, vendor=vendor, device_id=device, pci_addresses=addresses)
 
 
 def _clashes(policy: Policy) -> Iterable[tuple[object, str, str]]:

@@ -1,7 +1,8 @@
 """What running processes have open. Sees only this PID namespace, so the agent needs the host's."""
 
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +52,26 @@ def openers(
             ):
                 found += [(path, process(pid)) for path in sorted(ours)]
     return found
+
+
+def outside(pids: Iterable[int], uids: Collection[str]) -> Iterator[Process]:
+    """Those that are in none of the pods, as far as can be seen."""
+    for pid in pids:
+        with suppress(OSError):
+            if _pods_of(str(pid), uids):
+                continue
+        yield process(pid)
+
+
+def in_a_pod(pid: int) -> bool:
+    try:
+        return bool(
+            re.search(
+                r"[0-9a-f-]{32,36}/etc-hosts /etc/hosts ", Path(f"/proc/{pid}/mountinfo").read_text(errors="replace")
+            )
+        )
+    except OSError:
+        return False
 
 
 def _parent(pid: str) -> int:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from agent.core.meta import Json, Object, Resource
+from agent.core.meta import Json, Metadata, Object, Resource
 from agent.core.tasks import backoff
 from agent.kube.client import ApiError, Client, Status, url
 
@@ -18,6 +18,7 @@ T = TypeVar("T", bound=Object)
 # The server sends a bookmark about once a minute, so a connection that is quiet for longer than this is dead.
 SILENCE_SECONDS = 150.0
 _GONE = 410
+_ABSENT_SECONDS = 5
 
 
 class _Event(msgspec.Struct):
@@ -28,6 +29,7 @@ class _Event(msgspec.Struct):
 class _Version(msgspec.Struct, rename="camel"):
     resource_version: str = ""
     name: str = ""
+    namespace: str = ""
 
 
 class _Versioned(msgspec.Struct):
@@ -35,7 +37,7 @@ class _Versioned(msgspec.Struct):
 
 
 class Cache(Generic[T]):
-    """Objects are keyed by name, so a namespaced kind is cached in one namespace."""
+    """Objects are keyed by name or, in a cache of all namespaces, by namespace/name."""
 
     def __init__(
         self,
@@ -46,12 +48,16 @@ class Cache(Generic[T]):
         namespace: str | None = None,
         name: str | None = None,
         labels: str = "",
+        optional: bool = False,
         trim: Callable[[T], T] = lambda item: item,
         silence: float = SILENCE_SECONDS,
     ) -> None:
         self.resource = resource
         self.items: dict[str, T] = {}
         self.synced = asyncio.Event()
+        self.absent = False  # The kind is `optional`, and the API server does not have it.
+        self.on_absence: Callable[[], None] = lambda: None  # That has changed.
+        self._optional = optional
         self._client = client
         self._namespace = namespace
         self._decoder = msgspec.json.Decoder(shape)
@@ -72,6 +78,9 @@ class Cache(Generic[T]):
             try:
                 version = version or await self._list(trusted=True)
                 self.synced.set()
+                if self.absent:
+                    await asyncio.sleep(_ABSENT_SECONDS)
+                    continue
                 params = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
                 params["timeoutSeconds"] = str(random.randint(300, 600))
                 async with aclosing(self._client.lines(self._url(), self._params | params, self._silence)) as lines:  # type: ignore[type-var]
@@ -93,7 +102,10 @@ class Cache(Generic[T]):
 
     async def create(self, name: str, body: Json) -> None:
         body = {"apiVersion": self.resource.api_version, "kind": self.resource.name, **body}
-        await self._write("POST", self._url(), body | {"metadata": body.get("metadata", {}) | {"name": name}})
+        namespace, _, name = name.rpartition("/")
+        await self._write(
+            "POST", self._url(f"{namespace}/"), body | {"metadata": body.get("metadata", {}) | {"name": name}}
+        )
 
     async def patch(self, name: str, patch: Json) -> None:
         await self._write("PATCH", self._url(name), patch)
@@ -101,15 +113,19 @@ class Cache(Generic[T]):
     async def patch_status(self, item: T, difference: Json) -> None:
         """Only on the version that was read: on a recreated object, the difference would make a partial status."""
         patch = {"metadata": {"resourceVersion": item.metadata.resource_version}, "status": difference}
-        await self._write("PATCH", self._url(item.metadata.name, "status"), patch)
+        await self._write("PATCH", self._url(self.key(item.metadata), "status"), patch)
 
     async def delete(self, item: T) -> None:
         """Only if it has not changed since it was read."""
         preconditions = {"uid": item.metadata.uid, "resourceVersion": item.metadata.resource_version}
-        await self._client.request("DELETE", self._url(item.metadata.name), {"preconditions": preconditions})
+        await self._client.request("DELETE", self._url(self.key(item.metadata)), {"preconditions": preconditions})
 
-    def _url(self, name: str = "", subresource: str = "") -> str:
-        return url(self.resource, self._namespace, name, subresource)
+    def key(self, metadata: Metadata | _Version) -> str:
+        return f"{metadata.namespace}/{metadata.name}" if metadata.namespace and not self._namespace else metadata.name
+
+    def _url(self, key: str = "", subresource: str = "") -> str:
+        namespace, _, name = key.rpartition("/")
+        return url(self.resource, namespace or self._namespace, name, subresource)
 
     async def _write(self, method: str, path: str, body: Json) -> None:
         """The answer goes into the cache at once, so the next decision is never made without it."""
@@ -129,11 +145,17 @@ class Cache(Generic[T]):
         self._requests += 1
         try:
             before, present, version = dict(self.items), set(), ""
-            async for page, version in self._client.pages(self._url(), self._params):  # noqa: B007
-                for raw in page:
-                    name = msgspec.json.decode(raw, type=_Versioned).metadata.name
-                    present.add(name)
-                    self._put(raw, force=trusted and self.items.get(name) is before.get(name))
+            try:
+                async for page, version in self._client.pages(self._url(), self._params):  # noqa: B007
+                    for raw in page:
+                        present.add(name := self.key(msgspec.json.decode(raw, type=_Versioned).metadata))
+                        self._put(raw, force=trusted and self.items.get(name) is before.get(name))
+            except ApiError as error:
+                if not (self._optional and error.status == 404):
+                    raise
+            if self.absent != (absent := self._optional and not version):
+                self.absent = absent
+                self.on_absence()
             for name in before.keys() - present:
                 if self.items.get(name) is before[name]:
                     self._set(name, None)
@@ -148,9 +170,9 @@ class Cache(Generic[T]):
         metadata = msgspec.json.decode(event.object, type=_Versioned).metadata
         if event.type == "DELETED":
             if self._requests:
-                self._deleted[metadata.name] = _number(metadata.resource_version)
-            if not self._is_behind(metadata.name, metadata.resource_version):
-                self._set(metadata.name, None)
+                self._deleted[self.key(metadata)] = _number(metadata.resource_version)
+            if not self._is_behind(self.key(metadata), metadata.resource_version):
+                self._set(self.key(metadata), None)
         elif event.type != "BOOKMARK":
             self._put(event.object)
         return metadata.resource_version
@@ -169,8 +191,8 @@ class Cache(Generic[T]):
             name = msgspec.json.decode(raw, type=_Versioned).metadata.name
             log.warning("cannot read %s %s: %s", self.resource.name, name, error)
             return
-        if force or not self._is_behind(item.metadata.name, item.metadata.resource_version):
-            self._set(item.metadata.name, item)
+        if force or not self._is_behind(self.key(item.metadata), item.metadata.resource_version):
+            self._set(self.key(item.metadata), item)
 
     def _set(self, name: str, item: T | None) -> None:
         old = self.items.get(name)

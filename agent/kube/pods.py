@@ -36,6 +36,7 @@ class _Spec(Model, frozen=True, kw_only=True):
 
 
 class _ContainerStatus(Model, frozen=True, kw_only=True):
+    name: str = ""
     state: dict[str, Json] = {}
 
 
@@ -45,6 +46,7 @@ class _Status(Model, frozen=True, kw_only=True):
     message: str = ""
     start_time: str = ""
     conditions: tuple[Condition, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
 
 

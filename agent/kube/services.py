@@ -1,10 +1,10 @@
 """What a family does in the cluster besides compiling specs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent.core.meta import Json, Kind
+from agent.core.meta import Json, Kind, Model, Resource
 from agent.core.settings import Inputs
 from agent.kube.cache import Cache
 from agent.kube.client import Client
@@ -37,7 +37,29 @@ class Cluster:
         ]
 
 
+class Review(Model, frozen=True, kw_only=True):
+    """A request to admit an object."""
+
+    uid: str
+    kind: dict[str, str] = {}
+    namespace: str = ""
+    object: Json = {}
+    old_object: Json | None = None
+    warnings: list[str] = []  # For the hook to add to.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hook:
+    name: str
+    resources: tuple[Resource, ...]
+    admit: Callable[[Review], Awaitable[Json | None]]  # The object as it is to be, or None. An InputError refuses it.
+    condition: str = ""  # In CEL. The API server sends nothing else, so an outage of ours stops nothing else.
+    validates: bool = False  # It changes nothing, and sees updates too.
+    required: bool = True  # While we do not answer, the request is refused.
+
+
 class Service:
+    hooks: Sequence[Hook] = ()
     caches: Sequence[Cache[Any]] = ()  # Its own. They are warm on every replica before anything else is called.
 
     async def run(self) -> None:

@@ -1,20 +1,24 @@
 """Which pods hold which devices. No one source tells it all, so the answer is their union."""
 
+import asyncio
 import logging
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import grpc
 import msgspec
 from msgspec.structs import replace
 
+from agent.core.errors import RootportError
 from agent.core.state import Holder
 from agent.core.tasks import in_thread
 from agent.host.processes import running_pods
 from agent.kubelet.channel import connect
+from agent.kubelet.endpoint import file_stem
 from agent.kubelet.paths import CHECKPOINT, Paths
+from agent.kubelet.rivals import offered
 from agent.kubelet.stubs.podresources_pb2 import ListPodResourcesRequest
 from agent.kubelet.stubs.podresources_pb2_grpc import PodResourcesListerStub
 
@@ -27,6 +31,7 @@ class _Entry(msgspec.Struct):
     PodUID: str
     ResourceName: str
     DeviceIDs: dict[str, list[str]] | None  # By NUMA node.
+    ContainerName: str = ""
 
 
 class _Data(msgspec.Struct):
@@ -50,20 +55,36 @@ class Holders:
         self._paths = paths
         self._recent: dict[str, tuple[str, float, int]] = {}  # Device ID: resource, expiry, checkpoint version.
         self._seen: set[Holder] = set()
+        self._offered: tuple[float, asyncio.Future[dict[str, list[str]]] | None] = (float("-inf"), None)
 
     def note_allocation(self, resource: str, ids: Sequence[str]) -> None:
         self._recent |= dict.fromkeys(ids, (resource, time.monotonic() + _RECENT_SECONDS, self._version()))
 
-    def recorded(self) -> list[Holder]:
-        """From the checkpoint, which is complete even while kubelet restarts. Raises OSError or DecodeError."""
+    def _entries(self) -> Sequence[_Entry]:
         try:
             data = (self._paths.plugins / CHECKPOINT).read_bytes()
         except FileNotFoundError:
             return []
-        entries = msgspec.json.decode(data, type=_Checkpoint).Data.PodDeviceEntries or ()
+        return msgspec.json.decode(data, type=_Checkpoint).Data.PodDeviceEntries or ()
+
+    def containers(self, resource: str, ids: Collection[str]) -> dict[str, list[str]]:
+        """Those that were given exactly these devices, by their pod's UID. Init containers too."""
+        found: dict[str, list[str]] = {}
+        try:
+            for entry in self._entries():
+                if entry.ResourceName == resource and set(ids) == {
+                    i for each in (entry.DeviceIDs or {}).values() for i in each
+                }:
+                    found.setdefault(entry.PodUID, []).append(entry.ContainerName)
+        except (OSError, msgspec.DecodeError) as error:
+            raise RootportError(f"cannot read kubelet's checkpoint: {error}; check --kubelet-dir") from error
+        return found
+
+    def recorded(self) -> list[Holder]:
+        """From the checkpoint, which is complete even while kubelet restarts. Raises OSError or DecodeError."""
         held = (
             (Holder(uid=entry.PodUID, resource=entry.ResourceName), ids)
-            for entry in entries
+            for entry in self._entries()
             for ids in (entry.DeviceIDs or {}).values()
         )
         return [holder for holder in _grouped(held) if self._exists(holder.uid)]
@@ -103,6 +124,17 @@ class Holders:
             pods_listed=bool(listed),
             doubt=doubt,
         )
+
+    async def rivals(self) -> list[Holder]:
+        """A device that another plugin offers could be given to a pod at any moment."""
+        if time.monotonic() - self._offered[0] > 1:  # Kubelet limits the rate of calls, and every card asks.
+            self._offered = (time.monotonic(), asyncio.ensure_future(offered(self._paths)))
+        found = await asyncio.shield(self._offered[1]) if self._offered[1] else {}
+        return [
+            Holder(other=f"the other device plugin that serves {resource}", devices=tuple(sorted(ids)))
+            for resource, ids in sorted(found.items())
+            if not os.path.exists(self._paths.plugins / f"{file_stem(resource)}.sock")
+        ]
 
     async def _list(self) -> list[Holder] | None:
         """Every pod, those with no devices too; None if kubelet does not answer."""

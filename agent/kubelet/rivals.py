@@ -25,11 +25,17 @@ async def rival(paths: Paths, resource: str, *, ask_kubelet: bool) -> str:
             with suppress(OSError):  # Left behind, and nobody listens.
                 (await asyncio.open_unix_connection(socket))[1].close()
                 return f"another plugin serves it on {socket}"
-    if ask_kubelet and os.path.exists(paths.pod_resources):
+    return "kubelet has its devices from another plugin" if ask_kubelet and (await offered(paths)).get(resource) else ""
+
+
+async def offered(paths: Paths) -> dict[str, list[str]]:
+    """The healthy devices of every connected plugin, by resource. Empty if kubelet does not say."""
+    found: dict[str, list[str]] = {}
+    if os.path.exists(paths.pod_resources):
         with suppress(grpc.aio.AioRpcError):
             async with connect(paths.pod_resources) as channel:
                 stub = PodResourcesListerStub(channel)  # type: ignore[no-untyped-call]
                 answer = await stub.GetAllocatableResources(AllocatableResourcesRequest(), timeout=_ASK_SECONDS)
-            if any(each.resource_name == resource and each.device_ids for each in answer.devices):
-                return "kubelet has its devices from another plugin"
-    return ""
+            for each in answer.devices:
+                found.setdefault(each.resource_name, []).extend(each.device_ids)
+    return found

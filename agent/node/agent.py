@@ -40,8 +40,8 @@ class Agent:
         self._halves = families
         self._paths = paths
         self._options = options
-        self._holders = Holders(paths)
-        self._plugins = Plugins(paths, self._holders, self._on_kubelet)
+        self.holders = Holders(paths)
+        self._plugins = Plugins(paths, self.holders, self._on_kubelet)
         self._allocations: Sequence[Holder] = ()
         self._clashes: list[str] = []
         self._listeners: list[asyncio.Event] = []
@@ -58,7 +58,7 @@ class Agent:
                 options=self._options,
                 store=self.store,
                 journal=self.journal,
-                occupancy=Occupancy(self._host, self._holders, self._plugins.nudge),
+                occupancy=Occupancy(self._host, self.holders, self._plugins.nudge),
                 boot=self._host.boot_id(),
                 publish=self._publish,
                 report=self._report,
@@ -81,7 +81,7 @@ class Agent:
                 await self.read_allocations()
 
     async def read_allocations(self) -> None:
-        self._allocations = (await self._holders.read()).holders
+        self._allocations = (await self.holders.read()).holders
         self._report()
 
     def listen(self) -> asyncio.Event:

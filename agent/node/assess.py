@@ -1,5 +1,6 @@
 """What a change to one card would do to its devices and their holders. Pure; the executor and previews share it."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -71,7 +72,8 @@ def assess(
     written |= {i for i in (*old, *new) if whole(i) in written}
     # With CDI, a container gets a device's present nodes each time that it restarts.
     altered = {i for i in old.keys() - moving if new[i].terms != old[i].terms or not {*old[i].nodes} <= {*new[i].nodes}}
-    disturbed = written | moving | altered
+    before, after = Counter(map(whole, old)), Counter(map(whole, new))
+    disturbed = written | moving | altered | {i for i in old if after[whole(i)] > before[whole(i)]}  # Shared more ways.
     gone = set(applied.policies if applied else ()) - set(wanted.policies if wanted else ())
     retired = frozenset(i for i in moving if wanted is None or old[i].policy in gone)
     entering = {i: new[i].resource for i in new.keys() - old.keys() - disturbed}

@@ -85,6 +85,7 @@ class Card:
         self.withdrawn: frozenset[str] = frozenset()
         self._context = context
         self._entry = self.saved.seen
+        self._pinned: set[str] = set()
         self._served: CardSpec | None = None
 
     def entry(self) -> Json | None:
@@ -147,6 +148,20 @@ class Card:
             self.looked = True
             self._context.report()
 
+    async def pin_held(self) -> bool:
+        """A card's state can rename a device's resource. A held one stays put, or kubelet would give it again."""
+        applied, self._pinned = self.saved.applied, set()
+        served = {device.id: device.resource for device in self.devices} if applied == self._served else {}
+        if served and (
+            moved := [
+                d.id for d in self.family.devices(self.now, applied) if served.get(d.id, d.resource) != d.resource
+            ]
+        ):
+            self._pinned = set(moved)
+            self.publish()  # No Allocate may be answered after the holders are read.
+            self._pinned = {device for holder in await self.holders(moved) for device in holder.devices}
+        return bool(self._pinned)
+
     async def look_again(self) -> None:
         """After a failed write, the last observation may show devices that no longer exist."""
         with suppress(DeviceError):  # The card keeps the error, and its devices turn unhealthy.
@@ -161,7 +176,12 @@ class Card:
         else:
             expected = self.devices if self._served == self.saved.applied else ()
             gone = {d.id: replace(d, problem=f"a device of {d.card} is gone") for d in expected if not d.may_vanish}
-            devices = list((gone | {d.id: d for d in self.family.devices(self.now, self.saved.applied)}).values())
+            pinned = {
+                d.id: replace(d, problem=f"{d.id} has changed while in use") for d in expected if d.id in self._pinned
+            }
+            devices = list(
+                (gone | {d.id: d for d in self.family.devices(self.now, self.saved.applied)} | pinned).values()
+            )
         if self._served != self.saved.applied:
             self.family.serving(self.address, self.saved.applied)
         self._served = self.saved.applied

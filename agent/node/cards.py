@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agent.core.devices import PciFunction, Pool
 from agent.core.errors import Refusal, RootportError
-from agent.core.meta import Json
+from agent.core.meta import Json, convert, plain
 from agent.core.pci import ADDRESS
 from agent.core.state import CardSpec, Change, Grant, NodeSpec
 from agent.node.assess import AnyFamily
@@ -16,6 +16,8 @@ from agent.node.card import Card, Context
 from agent.node.executor import Executor
 from agent.node.saved import SavedSettings
 from agent.node.turn import Orders
+
+_SHARED = NodeSpec(computed=True, paused=True, disable_drain=True, use_cdi=True)
 
 
 class Cards:
@@ -37,11 +39,12 @@ class Cards:
         return f"{self.family.api.name}/settings"
 
     def start(self, functions: Iterable[PciFunction]) -> None:
+        self.family.configure(convert(self.settings.spec, self.family.api.state.spec, "spec"))
         for address in self._context.store.cards(self.family.api.name):
             self._executor(address)
         for function in functions:
             self.found(function.address, function)
-        self._spawn(self.family.run(self.wake))
+        self._spawn(self.family.run(self.wake, lambda card, message: self._context.journal.add(card, "write", message)))
 
     def found(self, address: str, function: PciFunction | None) -> None:
         if function or address in self.executors:
@@ -75,7 +78,10 @@ class Cards:
 
     def _keep_settings(self, spec: NodeSpec) -> None:
         settings = SavedSettings(
-            paused=spec.paused, use_cdi=spec.use_cdi, used_cdi=spec.use_cdi or self.settings.used_cdi
+            paused=spec.paused,
+            use_cdi=spec.use_cdi,
+            used_cdi=spec.use_cdi or self.settings.used_cdi,
+            spec={k: v for k, v in plain(spec).items() if k not in (self.family.api.cards_field, *plain(_SHARED))},
         )
         if settings != self.settings:
             self.settings = settings

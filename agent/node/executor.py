@@ -63,6 +63,8 @@ class Executor:
         card = self.card
         await card.observe()
         await self._notice_boot()
+        if await card.pin_held():
+            turn.poll()
         if card.saved.changing:
             await self._changer.resume(turn, card.saved.changing)
         if card.saved.restoring:

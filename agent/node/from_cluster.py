@@ -11,12 +11,15 @@ from agent.kube.cache import Cache
 from agent.kube.client import ApiError, Client, merge_patch
 from agent.node.agent import Agent
 from agent.node.cards import Cards
+from agent.node.workloads import ClusterWorkloads
 
 log = logging.getLogger(__name__)
 _DEBOUNCE_SECONDS = 0.02
 
 
 async def follow_cluster(agent: Agent, client: Client, namespace: str, node: str) -> None:
+    for cards in agent.families:
+        cards.family.connect(ClusterWorkloads(client, node, agent.holders))
     async with background(*(_follow(agent, cards, client, namespace, node) for cards in agent.families)):
         await forever()
 

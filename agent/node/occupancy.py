@@ -1,6 +1,6 @@
 """Who is using a card's devices: pods by kubelet's records, anything else by evidence on the host."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from agent.core.family import Use
 from agent.core.state import Holder
 from agent.core.tasks import in_thread
 from agent.host.base import Host
-from agent.host.processes import openers
+from agent.host.processes import in_a_pod, openers, outside
 from agent.kubelet.holders import Holders
 
 
@@ -25,12 +25,12 @@ class Occupancy:
         held = {whole(device) for holder in found for device in holder.devices}
         rest = sorted((set(map(whole, devices)) - held).intersection(uses))
         # A process in a container knows a node by its usual path, and one on the host by where it really is.
-        paths = {
-            path: device for device in rest for node in uses[device].nodes for path in (node, self._host.locate(node))
-        }
-        opened = await in_thread(lambda: openers(paths, but_pods={h.uid for h in found if h.uid})) if paths else []
-        users = {device: uses[device].sign for device in rest}
-        users |= {paths[path]: str(who) for path, who in reversed(opened) if who.name not in uses[paths[path]].but}
+        paths: dict[str, list[str]] = {}
+        for device, node in ((each, node) for each in rest for node in uses[each].nodes):
+            for path in {node, self._host.locate(node)}:
+                paths.setdefault(path, []).append(device)
+        uids = {holder.uid for holder in found if holder.uid}
+        users = await in_thread(lambda: _users({device: uses[device] for device in rest}, paths, uids)) if rest else {}
         for who in dict.fromkeys(filter(None, users.values())):
             found.append(
                 Holder(other=who, on_host=True, devices=tuple(device for device in rest if users[device] == who))
@@ -41,6 +41,19 @@ class Occupancy:
         holdings = await self._holders.read()
         if any(covered(device, devices) for device in holdings.unconfirmed):
             self._nudge()
-        trimmed = (replace(h, devices=tuple(d for d in h.devices if covered(d, devices))) for h in holdings.holders)
+        trimmed = (
+            replace(h, devices=tuple(d for d in h.devices if covered(d, devices)))
+            for h in (*holdings.holders, *await self._holders.rivals())
+        )
         doubt = [Holder(other=holdings.doubt, devices=tuple(sorted(devices)))] if holdings.doubt else []
         return [holder for holder in trimmed if holder.devices] + doubt
+
+
+def _users(uses: Mapping[str, Use], paths: Mapping[str, Sequence[str]], pods: Collection[str]) -> dict[str, str]:
+    """One user of each device, other than those pods."""
+    users = {device: str(next(outside(use.pids, pods), use.sign)) for device, use in uses.items()}
+    for path, who in reversed(openers(paths, but_pods=pods)):
+        for device in paths[path]:
+            if not (who.name in uses[device].but or (who.name in uses[device].but_in_pods and in_a_pod(who.pid))):
+                users[device] = str(who)
+    return users

@@ -52,6 +52,7 @@ class SavedSettings(Model, frozen=True, kw_only=True):
     paused: bool = False
     use_cdi: bool = False
     used_cdi: bool = False  # Kubelet replays old answers, so CDI names must resolve after CDI is turned off.
+    spec: Json = {}  # The family's own, less its cards.
 
 
 class _Header(msgspec.Struct):

@@ -36,6 +36,8 @@ async def plan_host(
     paths: Paths,
 ) -> HostPlan:
     result, occupancy = HostPlan(), Occupancy(host, Holders(paths))
+    for control, family in halves:  # Settings may say where a driver is.
+        family.configure(compile_host(control, inputs, labels, []).spec)
     seen = survey(host, [family for _, family in halves], Store(state_dir, read_only=True))
     for (control, family), sightings in zip(halves, seen, strict=True):
         compiled = compile_host(control, inputs, labels, [sighting.entry for sighting in sightings])

@@ -349,6 +349,6 @@ def test_explain_tells_why_a_pod_has_or_lacks_its_device(cluster, node, host, tw
         "explain", "pod/lost"
     )
     cluster.rootport("explain", "pod/nobody", status=2)
-    [report] = json.loads(cluster.rootport("status", "-o", "json"))["nodes"]
+    [report] = (n for n in json.loads(cluster.rootport("status", "-o", "json"))["nodes"] if n["family"] == "sriov")
     assert (report["syncStatus"], report["problems"], len(report["pools"])) == ("Succeeded", [], 2)
     assert "default/p0" in cluster.rootport("status")

@@ -115,13 +115,15 @@ def test_beside_the_gpu_operator(cluster, node, host, tmp_path):
 def test_a_resource_that_kubelet_has_from_a_plugin_of_any_name_is_not_registered(cluster, node, tmp_path):
     other = SimulatedHost(tmp_path / "other", "gpu")
     (policies := tmp_path / "policies").mkdir()
-    write(policies / "p.json", gpus("p", 0, 1))
+    write(policies / "p.json", gpus("p", 1, 2))
     # A second agent stands in for it. Its socket gets another name, once kubelet has connected.
     rival = cluster.daemons.start("agent", *other.arguments, "--config-dir", policies, "--run-dir", tmp_path)
     cluster.expect_allocatable(**{GPU: 2})
     subprocess.run(["kill", "-STOP", str(rival.pid)], check=True)
     [socket] = Path("/var/lib/kubelet/device-plugins").glob("rootport-gpu-*")
     socket.rename(socket.with_name("other.sock"))
+    cluster.apply(gpus("p", 1, mig={"7g.80gb": 1}))
+    cluster.expect_change("Waiting", "the other device plugin that serves nvidia.com/gpu")
     cluster.apply(gpus("p", 0))
     until(lambda: "kubelet has its devices from another plugin" in str(cluster.status().get("warnings")))
     assert cluster.allocatable(GPU) == 2
@@ -206,7 +208,7 @@ def test_kata_runtime_classes(cluster):
         cluster.apply(gpu_config(kata={"enabled": enabled, "runtimeClasses": entries}))
         return cluster.expect_policy("default", reason, kind="GPUClusterConfig")["conditions"][0].get("message")
 
-    foreign = cluster.api.create(
+    cluster.api.create(
         {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "kata-theirs"}, "handler": "x"}
     )
     cluster.start_controller("--lease-seconds", 5)
@@ -231,6 +233,6 @@ def test_kata_runtime_classes(cluster):
     want(changed | {"handler": "other"})
     until(lambda: classes().get("kata-a", {}).get("handler") == "other")
     want(changed, enabled=False)
-    until(lambda: classes() == {"kata-theirs": foreign})
+    until(lambda: classes() == {"kata-theirs": before["kata-theirs"]})
     with pytest.raises(ApiError, match="less than or equal to 256"):
         cluster.apply(gpus("p", sharing={"replicas": 16384}))

@@ -9,7 +9,11 @@ from tests.support.manifests import config, policy
 GROUP = "sriovnetwork.openshift.io"
 INPUTS = ["sriovnetworknodepolicies", "sriovoperatorconfigs", "sriovnetworkpoolconfigs"]
 STATES = "sriovnetworknodestates"
-OURS, OUR_INPUTS, OUR_STATES = "rootport.dev", ["gpunodepolicies", "gpuclusterconfigs"], ["gpunodestates"]
+OURS, OUR_INPUTS, OUR_STATES = (
+    "rootport.dev",
+    ["gpunodepolicies", "gpuclusterconfigs", "fpganodepolicies"],
+    ["gpunodestates", "fpganodestates"],
+)
 RULES = {
     "agent": [
         (GROUP, [STATES], "list watch"),
@@ -18,6 +22,7 @@ RULES = {
         (OURS, [f"{each}/status" for each in OUR_STATES], "patch"),
     ],
     "controller": [
+        ("fpga.intel.com", ["acceleratorfunctions", "fpgaregions"], "list watch"),
         (OURS, OUR_INPUTS, "list watch"),
         (OURS, [f"{each}/status" for each in OUR_INPUTS + OUR_STATES], "patch"),
         (OURS, OUR_STATES, "list watch create patch delete"),

@@ -3,13 +3,18 @@
 import itertools
 import json
 
+from tests.lab.api import ApiError
 from tests.lab.node import pod
 from tests.lab.wait import until
 from tests.support import programs
-from tests.support.manifests import resource
+from tests.support.manifests import gpus, resource
 
 POLICY, STATE = "SriovNetworkNodePolicy", "SriovNetworkNodeState"
-KINDS = {"sriov": (POLICY, STATE), "gpu": ("GPUNodePolicy", "GPUNodeState")}
+KINDS = {
+    "sriov": (POLICY, STATE),
+    "gpu": ("GPUNodePolicy", "GPUNodeState"),
+    "fpga": ("FpgaNodePolicy", "FpgaNodeState"),
+}
 _numbers = itertools.count()
 
 
@@ -41,10 +46,17 @@ class Cluster:
         self.control_plane.start_api()
         for name in self._invented:
             self.api.delete("Node", name)
-        for kind in ("Deployment", "ReplicaSet", "PodDisruptionBudget"):
+        for kind in ("Mutating", "Validating"):
+            self.api.delete(f"{kind}WebhookConfiguration", "rootport-admission")
+        for kind in ("Deployment", "ReplicaSet", "PodDisruptionBudget", "AcceleratorFunction", "FpgaRegion"):
             for each in self.api.list(kind):
                 self.api.delete(kind, each["metadata"]["name"])
-        for kind in ("GPUClusterConfig", *itertools.chain(*KINDS.values())):
+        for kind in (
+            "GPUClusterConfig",
+            "SriovOperatorConfig",
+            "SriovNetworkPoolConfig",
+            *itertools.chain(*KINDS.values()),
+        ):
             for each in self.api.list(kind, self.namespace):
                 self.delete(each["metadata"]["name"], kind)
 
@@ -53,6 +65,24 @@ class Cluster:
 
     def start_controller(self, *arguments, env=None):
         return self.daemons.start("controller", *self.arguments("controller"), *arguments, env=env)
+
+    def start_admission(self, *arguments, port=9443):
+        """A controller that serves admission, once the API server sends it policies."""
+        where = ["--admission-port", port, "--admission-url", f"https://{self.control_plane.address}:9443"]
+        controller = self.start_controller("--lease-seconds", 5, *where, *arguments)
+        until(lambda: "serving admission" in controller.log() and self.validates(), what="admission")
+        return controller
+
+    def validates(self):
+        try:
+            self.api.request(
+                "POST",
+                f"/apis/rootport.dev/v1alpha1/namespaces/{self.namespace}/gpunodepolicies?dryRun=All",
+                gpus("x", mode="vm-vgpu"),
+            )
+        except ApiError as error:
+            return "vm-vgpu needs" in str(error)
+        return False
 
     def start_agent(self, host, *arguments, node="node-a"):
         return self.daemons.start("agent", *self.arguments("agent"), *host.arguments, "--node-name", node, *arguments)

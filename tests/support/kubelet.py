@@ -107,6 +107,9 @@ class FakeKubelet:
     def admit(self, uid, resource, *ids):
         """Allocates, and leaves the records of a running pod."""
         self.allocate(resource, *ids)
+        self.record(uid, resource, *ids)
+
+    def record(self, uid, resource, *ids):
         (self.dir / "pods" / uid).mkdir(exist_ok=True)
         self._entries.append({"PodUID": uid, "ResourceName": resource, "DeviceIDs": {"0": list(ids)}})
         temporary = self.plugins / ".checkpoint"

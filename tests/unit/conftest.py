@@ -1,3 +1,6 @@
+import os
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -59,3 +62,17 @@ def site(make_site):
 @pytest.fixture
 def host(tmp_path):
     return SimulatedHost(tmp_path / "host")
+
+
+@pytest.fixture
+def compile_c(tmp_path):
+    if not (compiler := shutil.which("cc")):
+        assert not os.environ.get("ROOTPORT_ALL_LANES"), "these tests need a C compiler"
+        pytest.skip("needs a C compiler")
+
+    def build(source, *flags, name="program"):
+        argv = [compiler, "-Wall", "-Werror", *flags, "-o", tmp_path / name, "-x", "c", "-"]
+        subprocess.run(argv, input=source, text=True, check=True)
+        return tmp_path / name
+
+    return build

@@ -189,4 +189,5 @@ def test_the_committed_crds_are_those_of_every_kind():
     assert {crd["spec"]["names"]["kind"] for crd in yaml.safe_load_all(printed)} == {
         *("SriovNetworkNodePolicy", "SriovNetworkNodeState", "SriovOperatorConfig", "SriovNetworkPoolConfig"),
         *("GPUNodePolicy", "GPUNodeState", "GPUClusterConfig"),
+        *("FpgaNodePolicy", "FpgaNodeState", "AcceleratorFunction", "FpgaRegion"),
     }

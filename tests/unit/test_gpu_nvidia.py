@@ -10,6 +10,7 @@ import grpc
 import pytest
 
 from agent.gpu.sim import state as states
+from agent.host.processes import openers
 from tests.lab.wait import until
 from tests.support.machine import SimulatedHost, gpu_address, gpu_host
 from tests.support.manifests import gpu_config, gpus, write
@@ -268,3 +269,38 @@ def test_with_no_policy_a_gpu_is_listed_and_left_alone(make_site):
     until(has_child)
     until(lambda: not has_child())
     assert site.host.writes() == [] and not site.kubelet.connections
+
+
+def test_fewer_shares_disturb_only_those_that_go_and_more_disturb_all(make_site):
+    site = serve(make_site, gpu_host("t4"), {GPU: 8}, gpus("p", sharing={"replicas": 8}))
+    site.kubelet.admit("holder", GPU, f"{uuid(A)}::0")
+    site.want(gpus("p", sharing={"replicas": 4}))
+    site.kubelet.expect_counts({GPU: 4})
+    site.want(gpus("p", sharing={"replicas": 5}))
+    until(lambda: "waiting for the pod with UID holder" in site.agent.log())
+    assert len(site.kubelet.healthy(GPU)) == 4
+
+
+def test_a_mode_that_outlasts_the_driver_is_restored_once_that_is_back(tmp_path):
+    host, nothing = SimulatedHost(tmp_path, gpu_host("a100-40")), write(tmp_path / "none.json")
+    run("apply", *host.arguments, "-f", write(tmp_path / "p.json", gpus("p", mig={"7g.40gb": 1})))
+    for version in ("none", "580.65.06"):
+        until(lambda: not openers({host.machine.locate("/dev/nvidia0")}))
+        host.machine.tamper("driver", version)
+        run("apply", *host.arguments, "-f", nothing)
+    assert not states.load(host.machine, A).mig
+
+
+def test_the_drivers_place_is_known_after_a_reboot_with_no_spec(make_site):
+    site = make_site(gpu_host("h100"))
+    root = Path(site.host.machine.locate(""))
+    site.want(gpus("p", mig={"1g.10gb": 2}), gpu_config(nvidia={"driverRoot": "/opt/driver"}))
+    for boot in range(2):
+        os.renames(root / "usr/lib", root / f"opt/{boot}/usr/lib")
+        (root / "opt/driver").unlink(missing_ok=True)
+        (root / "opt/driver").symlink_to(str(boot))
+        site.restart() if boot else site.start()
+        site.kubelet.expect_counts({SMALL: 2})
+        site.agent.kill()
+        site.host.machine.reboot()
+        site.want(gpus("p"), file="twice.json")  # Now nothing says what is wanted.

@@ -26,16 +26,9 @@ H100, T4, LOST = map(gpu_address, range(3))
 
 
 @pytest.fixture
-def library(tmp_path, monkeypatch):
-    if not (compiler := shutil.which("cc")):
-        assert not os.environ.get("ROOTPORT_ALL_LANES"), "these tests need a C compiler"
-        pytest.skip("needs a C compiler")
-    path = tmp_path / "libnvidia-ml.so.570.124.06"
-    source = Path(__file__).parents[1] / "support/nvml.c"
-    subprocess.run(
-        [compiler, "-shared", "-fPIC", "-Wall", "-Werror", "-Wl,-soname,libnvidia-ml.so.1", "-o", path, source],
-        check=True,
-    )
+def library(tmp_path, monkeypatch, compile_c):
+    source = (Path(__file__).parents[1] / "support/nvml.c").read_text()
+    path = compile_c(source, "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", name="libnvidia-ml.so.570.124.06")
     os.mkfifo(tmp_path / "events")
     monkeypatch.setenv("TEST_NVML_DIR", str(tmp_path))
     return path

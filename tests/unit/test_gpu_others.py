@@ -136,3 +136,26 @@ def test_intel_cards_are_shared_or_split_into_vfs_for_containers_and_vms(make_si
     site.want()
     until(lambda: site.agent.log().count(": restored") == 2)
     assert [(gpu["autoprobe"], gpu.get("vfs")) for gpu in site.host.inventory()] == [(True, None)] * 2
+
+
+@pytest.mark.parametrize("mode", ["container", "vm-passthrough"])
+def test_a_card_that_intels_plugin_gave_out_is_waited_for(make_site, mode):
+    site = make_site(gpu_host("flex170"))
+    site.kubelet.record("old", "gpu.intel.com/i915", "card0-7")
+    site.want(gpus("p", mode=mode))
+    site.start()
+    until(lambda: "waiting for the pod with UID old" in site.agent.log())
+    assert site.host.driver(A) == "i915" and not site.kubelet.connections
+
+
+def test_a_held_card_whose_name_changes_by_itself_enters_no_other_pool(make_site):
+    first, second = "amd.com/spx_nps1", "amd.com/spx_nps4"
+    site = serve(make_site, gpu_host("mi300x"), {first: 1}, gpus("p", naming="mixed"))
+    site.kubelet.admit("holder", first, A)
+    with site.host.machine.locked():
+        site.host.machine.put(f"/sys/bus/pci/devices/{A}", current_memory_partition="NPS4")
+        site.host.machine.emit(A)
+    until(lambda: site.kubelet.health(first) == {A: "Unhealthy"})
+    assert second not in site.kubelet.connections
+    site.kubelet.end("holder")
+    site.kubelet.expect(second, [A])

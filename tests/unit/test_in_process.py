@@ -30,7 +30,11 @@ def spec(**counts):
 def scenario(host, body, **options):
     async def run():
         agent = Agent(
-            host.machine, families.nodes(host.machine), host.state, Paths(kubelet=Path("/nowhere")), Options(**options)
+            host.machine,
+            families.nodes(host.machine, ["sriov"]),
+            host.state,
+            Paths(kubelet=Path("/nowhere")),
+            Options(**options),
         )
 
         async def status(holds):

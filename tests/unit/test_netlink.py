@@ -58,7 +58,7 @@ def test_a_cut_reply_is_an_error_for_that_pf_only(host, monkeypatch):
     host.set_count(4)
     whole = host.machine.netlink
     monkeypatch.setattr(host.machine, "netlink", lambda *request: [reply[:150] for reply in whole(*request)])
-    [[broken, fine]] = survey(host.machine, families.nodes(host.machine), None)
+    [[broken, fine]] = survey(host.machine, families.nodes(host.machine, ["sriov"]), None)
     assert "cut short" in broken.entry["error"] and broken.card is None and fine.entry["name"] == "ens1f1"
 
 

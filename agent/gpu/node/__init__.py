@@ -10,14 +10,14 @@ from agent.core.meta import Json, convert, plain
 from agent.gpu.api import AMD, API, INTEL, NVIDIA, GpuSpec, GpuStatus, Spec
 from agent.gpu.node import inventory, plan, pools
 from agent.gpu.node.apply import Applier
-from agent.gpu.node.gpu import Gpu
-from agent.gpu.node.notes import DIRECTORY, Notebook
+from agent.gpu.node.gpu import Gpu, Notes
 from agent.gpu.node.nvidia import Nvidia
 from agent.gpu.node.originals import Originals
 from agent.gpu.node.refusals import belongs
 from agent.gpu.node.steps import GpuStep
 from agent.host.base import Host
 from agent.host.files import ENTRIES, watch
+from agent.host.notes import DIRECTORY, Notebook
 
 _DISPLAY_CLASSES = ("0300", "0302", "0380")
 _ACCELERATOR_CLASS = "1200"  # AMD's Instinct cards; with Intel's id, an FPGA.
@@ -31,7 +31,7 @@ class GpuNode(NodeFamily[Gpu, GpuSpec, Originals]):
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._notebook = Notebook(host)
+        self._notebook = Notebook(host, API.name, Notes)
         self._nvidia = Nvidia(host, self._notebook)
         self._applier = Applier(host, self._nvidia, self._notebook)
 
@@ -91,9 +91,9 @@ class GpuNode(NodeFamily[Gpu, GpuSpec, Originals]):
         return self._nvidia.configure(spec)
 
     def serving(self, address: str, spec: GpuSpec | None) -> None:
-        self._nvidia.watch(address, spec is not None and spec.mode == "container")
+        self._nvidia.watch(address, spec is not None and spec.mode != "vm-passthrough")
 
-    async def run(self, notify: Callable[[str | None], None]) -> None:
+    async def run(self, notify: Callable[[str | None], None], record: Callable[[str, str], None]) -> None:
         loop = asyncio.get_running_loop()
 
         def on_entry(name: str) -> None:

@@ -2,17 +2,18 @@
 
 import errno
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from agent.core.errors import DeviceError
 from agent.gpu.node import steps, vgpu
-from agent.gpu.node.gpu import is_vfio
-from agent.gpu.node.notes import Notebook
+from agent.gpu.node.gpu import Notes, is_vfio
 from agent.gpu.node.nvidia import Nvidia
 from agent.gpu.node.steps import GpuStep
 from agent.gpu.nvml.client import NvmlError
 from agent.host import pci, processes
 from agent.host.base import Host
+from agent.host.notes import Notebook
 from agent.host.pci import DEVICES, VFIO
 from agent.host.processes import Process
 
@@ -22,7 +23,7 @@ _CLOSE_SECONDS = 5
 
 
 class Applier:
-    def __init__(self, host: Host, nvidia: Nvidia, notebook: Notebook) -> None:
+    def __init__(self, host: Host, nvidia: Nvidia, notebook: Notebook[Notes]) -> None:
         self._notebook = notebook
         self._host = host
         self._nvidia = nvidia
@@ -57,13 +58,11 @@ class Applier:
                     raise OSError(errno.ENODEV, f"VF {step.vf} does not exist")
                 self._bind(vf, step.driver, needed=False)
             case steps.LeaveNvidia():
-                with self._nvidia.closed():
-                    self._require_closed(step)
+                with self._closed(step):
                     self._bind(step.gpu, step.driver, needed=True)
             case steps.SetVgpuVfs():
                 tool = self._nvidia.vgpu_tool()
-                with self._nvidia.closed():  # The tool unbinds the card for a moment.
-                    self._require_closed(step)
+                with self._closed(step):  # The tool unbinds the card for a moment.
                     host.run([*tool, "-e" if step.enabled else "-d", step.gpu])
             case steps.SetPersistence():
                 self._nvidia.call("set_persistence", step.gpu, step.enabled)
@@ -96,17 +95,29 @@ class Applier:
                 address, "use the function", "no kernel driver takes it", remedy="install and allow its driver"
             )
 
-    def _require_closed(self, step: steps.QuietStep) -> None:
+    @contextmanager
+    def _closed(self, step: steps.QuietStep) -> Iterator[None]:
         """NVIDIA's driver makes an unbind wait, beyond any signal, until the last process has let go."""
-        if left := self._wait(step.node, _CLOSE_SECONDS, lambda process: True):
-            raise DeviceError(step.gpu, str(step), f"{left[0]} has it open", remedy="stop that on this node")
 
-    def _wait(self, node: str, seconds: float, counts: Callable[[Process], bool]) -> list[Process]:
+        def require(*, children: bool) -> None:
+            if left := self._wait(step.node, _CLOSE_SECONDS, lambda process: True, children=children):
+                raise DeviceError(step.gpu, str(step), f"{left[0]} has it open", remedy="stop that on this node")
+
+        require(children=False)  # First, because no XID of any card is heard while NVML is closed.
+        with self._nvidia.closed():
+            require(children=True)
+            yield
+
+    def _wait(
+        self, node: str, seconds: float, counts: Callable[[Process], bool], *, children: bool = False
+    ) -> list[Process]:
         """Those that still have the node open in the end."""
         deadline = time.monotonic() + seconds
         while True:
             found = [
-                each for _, each in processes.openers({node, self._host.locate(node)}, children=True) if counts(each)
+                each
+                for _, each in processes.openers({node, self._host.locate(node)}, children=children)
+                if counts(each)
             ]
             if not found or time.monotonic() > deadline:
                 return found

@@ -4,9 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from agent.core.devices import Mount
-from agent.gpu.api import NVIDIA, GpuStatus, MigInstance, Part, Placement
+from agent.core.meta import Model
+from agent.gpu.api import NVIDIA, Fault, GpuStatus, MigInstance, Part, Placement, VgpuType
 
 KERNEL_DRIVERS = {"10de": ("nvidia",), "1002": ("amdgpu",), "8086": ("i915", "xe")}
+
+
+class Notes(Model, frozen=True, kw_only=True):
+    faults: tuple[Fault, ...] = ()
+    vgpu_types: tuple[VgpuType, ...] = ()  # A full card lists none.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,7 +47,7 @@ class Gpu:
     has_vfio: bool = True
     has_iommufd: bool = False
     access: Access = Access()
-    jobs: tuple[tuple[str, int | None], ...] = ()  # Who computes on it, and on which GPU instance.
+    jobs: tuple[tuple[int, int | None], ...] = ()  # The processes that compute on it, and on which GPU instance.
     nvlinks: tuple[str, ...] = ()
     released: bool = False
     has_vgpu_tool: bool = True
@@ -92,7 +98,13 @@ class Gpu:
         status = self.status
         parts = (*status.partitions, *status.vfs, *status.vgpus)
         names = (self.address, status.uuid, *(name for part in parts for name in (part.id, part.alias)))
+        names += tuple(name for part in (self.function, *status.vfs) for name in drm_cards(part))
         return frozenset(filter(None, names)).union(*map(self.ids_of, self.instances))
+
+
+def drm_cards(part: Part) -> tuple[str, ...]:
+    """What Intel's plugin calls it."""
+    return tuple(node.rpartition("/")[2] for node in part.nodes if node.startswith("/dev/dri/card"))
 
 
 def is_vfio(driver: str) -> bool:

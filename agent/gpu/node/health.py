@@ -21,7 +21,7 @@ def with_xid(faults: Sequence[Fault], xid: int, instance: int | None) -> tuple[F
 
 
 def reviewed(faults: Sequence[Fault], reading: Reading | None) -> tuple[Fault, ...]:
-    """No reading means that the card does not answer.
+    """No reading means that the card is lost.
 
     Passing a probe shows recovery only if it failed one before, or if its driver gives a verdict and has had time to.
     """

@@ -10,17 +10,17 @@ from agent.core.devices import PciFunction
 from agent.core.errors import DeviceError
 from agent.gpu.api import INTEL, NVIDIA, GpuStatus, Part
 from agent.gpu.node import amd, vgpu
-from agent.gpu.node.gpu import KERNEL_DRIVERS, Gpu, is_vfio
-from agent.gpu.node.notes import Notebook
+from agent.gpu.node.gpu import KERNEL_DRIVERS, Gpu, Notes, is_vfio
 from agent.gpu.node.nvidia import Nvidia
 from agent.host import pci
 from agent.host.base import Host
+from agent.host.notes import Notebook
 from agent.host.pci import BUS, DEVICES, VFIO
 
 _PCI_IDS = ("/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids", "/usr/share/pci.ids")
 
 
-def observe(host: Host, function: PciFunction, nvidia: Nvidia, notebook: Notebook) -> Gpu:
+def observe(host: Host, function: PciFunction, nvidia: Nvidia, notebook: Notebook[Notes]) -> Gpu:
     def read() -> Gpu:
         gpu = _read_function(host, function)
         if gpu.status.driver == "amdgpu":

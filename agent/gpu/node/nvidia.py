@@ -14,11 +14,11 @@ from agent.gpu.api import Spec
 from agent.gpu.config import is_driver_root
 from agent.gpu.node import driver_files, health
 from agent.gpu.node.driver_files import Driver
-from agent.gpu.node.gpu import Gpu
-from agent.gpu.node.notes import DIRECTORY, Notebook
-from agent.gpu.nvml.client import Nvml, NvmlError, Reading
+from agent.gpu.node.gpu import Gpu, Notes
+from agent.gpu.nvml.client import GpuLost, Nvml, NvmlError, Reading
 from agent.host import processes
 from agent.host.base import Host
+from agent.host.notes import DIRECTORY, Notebook
 
 RELEASE_FILE = f"{DIRECTORY}/release-nvidia"
 _VGPU_TOOL = "/usr/lib/nvidia/sriov-manage"
@@ -30,7 +30,7 @@ class Unavailable(NvmlError):
 
 
 class Nvidia:
-    def __init__(self, host: Host, notebook: Notebook) -> None:
+    def __init__(self, host: Host, notebook: Notebook[Notes]) -> None:
         self.notify: Callable[[str | None], object] = lambda address: None
         self._host = host
         self._notebook = notebook
@@ -119,7 +119,7 @@ class Nvidia:
             gpu,
             status=status,
             access=driver_files.access(self._host, driver, reading, platform.machine()),
-            jobs=tuple((str(processes.process(pid)), instance) for pid, instance in reading.jobs),
+            jobs=reading.jobs,
             nvlinks=reading.nvlinks,
             has_vgpu_tool=self._host.outer().exists(driver.root + _VGPU_TOOL),
         )
@@ -133,6 +133,8 @@ class Nvidia:
                 facts = dict(re.findall(r"^(Model|GPU UUID):\s*([^?\n]+)$", text, re.M))
         else:
             problem = f"NVML cannot read it: {error}; check dmesg, and reset the card or reboot"
+            notes = self._notebook.read(address)
+        if isinstance(error, GpuLost):  # Unlike a slow answer, this shows that the next good one follows a reset.
             notes = self._notebook.edit(
                 address, lambda old: structs.replace(old, faults=health.reviewed(old.faults, None))
             )
@@ -145,10 +147,12 @@ class Nvidia:
     def _problem(self, reading: Reading) -> str:
         if reading.needs_reset:
             return "its driver asks for a reset or a reboot"
+        if reading.needs_reset is None and reading.memory_errors:
+            return "it has uncorrected memory errors; reset it"
         ready = reading.fabric_ready
         if ready is None and self._host.entries("/proc/driver/nvidia-nvswitch/devices"):
             ready = processes.is_running("nv-fabricmanager")  # Before Hopper, NVML does not say.
-        if ready is False and not (reading.mig and reading.mig.enabled):  # MIG turns NVLink off.
+        if ready is False:
             return "its NVLink fabric is not ready; check Fabric Manager"
         return ""
 

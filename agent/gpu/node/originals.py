@@ -1,11 +1,8 @@
 """What each setting of a card was before we changed it."""
 
-from typing import TypeVar
-
 from agent.core.meta import Model
 from agent.gpu.api import Placement
 
-T = TypeVar("T")
 KERNEL = "kernel"
 ANY = "any"  # It had no driver. It gets whichever the kernel has by then, if any.
 
@@ -31,10 +28,3 @@ class Originals(Model, frozen=True, kw_only=True):
         """Only Ampere's MIG mode outlasts one."""
         mig = self.mig and MigOriginals(enabled=self.mig.enabled)
         return Originals(mig=mig, layout=self.layout) if mig or self.layout else None
-
-
-def settle(now: T, wanted: T | None, original: T | None) -> tuple[T, T | None]:
-    """The value to have, which with none wanted is the original; and the original to remember."""
-    first = now if original is None else original
-    target = first if wanted is None else wanted
-    return target, None if target == first == now else first

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from agent.core.family import Plan
+from agent.core.family import Plan, settle
 from agent.gpu.api import INTEL, NVIDIA, GpuSpec, Part
 from agent.gpu.node import names, plan_mig, refusals
 from agent.gpu.node.gpu import Gpu, is_vfio
-from agent.gpu.node.originals import ANY, KERNEL, Originals, settle
+from agent.gpu.node.originals import ANY, KERNEL, Originals
 from agent.gpu.node.steps import (
     Bind,
     BindVf,
@@ -48,7 +48,7 @@ def plan(gpu: Gpu, spec: GpuSpec | None, record: Originals | None) -> Plan[Origi
     elif spec and not passthrough:
         raise refusals.unusable(gpu, spec)
     elif not spec:
-        new = Originals()  # It ends up with no driver that could be asked to restore anything.
+        new = Originals(mig=(old.after_reboot() or Originals()).mig)  # The rest went with its driver.
     if binds and gpu.released:
         raise refusals.refusal(spec, "", f"{gpu.address}: the NVIDIA driver is being upgraded", "wait for that to end")
 

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from agent.core.family import settle
 from agent.gpu import mig
 from agent.gpu.api import GpuSpec, MigInstance, Placement
 from agent.gpu.mig import Layout
 from agent.gpu.node.gpu import Gpu
-from agent.gpu.node.originals import MigOriginals, Originals, settle
+from agent.gpu.node.originals import MigOriginals, Originals
 from agent.gpu.node.refusals import refusal
 from agent.gpu.node.steps import CreateInstance, DestroyInstance, GpuStep, SetMigMode
 

@@ -10,7 +10,7 @@ from agent.gpu.api import AMD, NVIDIA, GpuSpec, Part
 from agent.gpu.node import health, names, plan_mig
 from agent.gpu.node.amd import KFD
 from agent.gpu.node.apply import MONITORS
-from agent.gpu.node.gpu import Gpu, is_vfio
+from agent.gpu.node.gpu import Gpu, drm_cards, is_vfio
 from agent.gpu.node.plan import kept_vgpus
 from agent.gpu.node.prefer import prefer
 from agent.gpu.node.refusals import belongs
@@ -25,7 +25,6 @@ def devices(gpu: Gpu, spec: GpuSpec, locate: Locate) -> list[Device]:
         resource=names.resource(gpu, spec),
         card=gpu.address,
         policy=spec.policy,
-        terms=spec.replicas,
         numa_node=gpu.status.numa_node,
         details={"alone": spec.fail_requests_greater_than_one},
     )
@@ -88,11 +87,10 @@ def _drm(gpu: Gpu, spec: GpuSpec, base: Device, locate: Locate) -> Iterator[Devi
     # A PF that has VFs has given its resources to them.
     parts = status.vfs if status.vfs or spec.num_vfs else (gpu.function,)
     for part in (each for each in parts if gpu.usable and each.driver == status.driver):
-        cards = (node.rpartition("/")[2] for node in part.nodes if "/card" in node)
         yield replace(
             base,
             id=part.id,
-            aliases=tuple(f"{card}-{n}" for card in cards for n in range(spec.replicas or 1)),
+            aliases=drm_cards(part),
             problem="" if part.nodes else f"{part.id} has no DRM nodes",
             may_vanish=bool(status.vfs) and not spec.num_vfs,
             nodes=_nodes(part.nodes, locate),
@@ -104,7 +102,8 @@ def _for_vms(gpu: Gpu, spec: GpuSpec, base: Device, locate: Locate) -> Iterator[
     status, problem = gpu.status, ""
     parts: Sequence[Part]
     if spec.vgpu:
-        parts, problem = kept_vgpus(gpu, spec.vgpu.type, spec.vgpu.count), _trouble(gpu)
+        parts = kept_vgpus(gpu, spec.vgpu.type, spec.vgpu.count)
+        problem = health.problem(status.faults, gpu.address, None) or _trouble(gpu)
     elif spec.num_vfs:
         parts = [vf for vf in status.vfs if is_vfio(vf.driver)]
     else:
@@ -125,9 +124,11 @@ def uses(gpu: Gpu) -> dict[str, Use]:
     parts = (gpu.function, *status.partitions, *status.vfs, *status.group_members)
     found = {part.id: Use(nodes=part.nodes) for part in (*parts, *status.vgpus) if part.type or is_vfio(part.driver)}
     opened = (gpu.access.node, *(node for part in parts if not is_vfio(part.driver) for node in part.nodes))
-    found[gpu.driver_id] = Use(nodes=tuple(filter(None, opened)), but=(*MONITORS, "nvidia-persiste"))
+    found[gpu.driver_id] = Use(nodes=tuple(filter(None, opened)), but=("nvidia-persiste",), but_in_pods=MONITORS)
     ids = {None: status.uuid} | {each.gpu_instance: gpu.instance_id(each.placement) for each in gpu.instances}
-    return found | {ids[instance]: Use(sign=who) for who, instance in gpu.jobs if instance in ids}
+    return found | {
+        name: Use(pids=tuple(pid for pid, on in gpu.jobs if on == instance)) for instance, name in ids.items()
+    }
 
 
 def pool(resource: str, members: Sequence[Device]) -> Pool:

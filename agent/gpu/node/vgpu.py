@@ -8,10 +8,10 @@ from dataclasses import replace
 from msgspec import structs
 
 from agent.gpu.api import Part, VgpuType
-from agent.gpu.node.gpu import Gpu
-from agent.gpu.node.notes import Notebook
+from agent.gpu.node.gpu import Gpu, Notes
 from agent.host import pci
 from agent.host.base import Host
+from agent.host.notes import Notebook
 from agent.host.pci import DEVICES
 
 MDEVS = "/sys/bus/mdev/devices"
@@ -34,7 +34,7 @@ def _types(host: Host, function: str) -> list[VgpuType]:
     return found + [VgpuType(id=n, name=title) for n, title in re.findall(r"^ *([0-9]+) *: *(.*\S)", listed, re.M)]
 
 
-def note_types(host: Host, address: str, notebook: Notebook) -> tuple[VgpuType, ...]:
+def note_types(host: Host, address: str, notebook: Notebook[Notes]) -> tuple[VgpuType, ...]:
     """All that the card has listed since the machine started."""
     seen = {
         t.id: t
@@ -46,7 +46,7 @@ def note_types(host: Host, address: str, notebook: Notebook) -> tuple[VgpuType, 
     ).vgpu_types
 
 
-def read(host: Host, gpu: Gpu, notebook: Notebook) -> Gpu:
+def read(host: Host, gpu: Gpu, notebook: Notebook[Notes]) -> Gpu:
     functions = (gpu.function, *gpu.status.vfs) if gpu.status.driver == "nvidia" else ()
     types = note_types(host, gpu.address, notebook) if functions else ()
     names, vgpus = {each.id: each.name for each in types}, []

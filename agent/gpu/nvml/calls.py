@@ -1,5 +1,6 @@
 """Everything that we ask of NVML. Runs in the child, and answers in plain data."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from ctypes import c_uint, pointer
@@ -9,6 +10,7 @@ import pynvml as nvml
 
 _NO_INSTANCE = 0xFFFFFFFF
 _MAX_PLACEMENTS = 16
+_BUSY_SECONDS = 30
 # An older driver, another kind of card, or an index beyond the last.
 _ABSENT = (
     nvml.NVML_ERROR_NOT_SUPPORTED,
@@ -159,7 +161,13 @@ def set_persistence(address: str, enabled: bool) -> None:
 
 def set_mig_mode(address: str, enabled: bool) -> None:
     """If the card cannot be reset, the mode stays pending, which the next reading shows."""
-    nvml.nvmlDeviceSetMigMode(nvml.nvmlDeviceGetHandleByPciBusId(address), int(enabled))
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while (
+        nvml.nvmlDeviceSetMigMode(nvml.nvmlDeviceGetHandleByPciBusId(address), int(enabled)) == nvml.NVML_ERROR_IN_USE
+    ):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(1)  # Somebody's nvidia-smi is no reason for a reboot.
 
 
 def create_instance(address: str, name: str, start: int) -> None:

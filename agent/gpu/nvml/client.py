@@ -29,6 +29,10 @@ class NvmlError(Exception):
     pass
 
 
+class GpuLost(NvmlError):
+    pass
+
+
 class _Ended(NvmlError):
     pass
 
@@ -85,6 +89,7 @@ class Nvml:
         self._listener = listener
         self._changed = threading.Condition()
         self._child: _Child | None = None
+        self._last_stuck: _Child | None = None
         self._closers = 0
         self._released = False
 
@@ -109,13 +114,18 @@ class Nvml:
 
         def outdated() -> bool:
             child = self._child
-            return child is not None and (child.arguments != arguments or address not in child.gpus or child.stuck)
+            # One that is stuck in the kernel outlasts its killing, and so would each of its successors.
+            hopeless = self._last_stuck is not None and self._last_stuck.process.poll() is None
+            return child is not None and (
+                child.arguments != arguments or address not in child.gpus or (child.stuck and not hopeless)
+            )
 
         def ready() -> bool:
             return not (self._closers or (outdated() and self._child and self._child.writes))
 
         self._changed.wait_for(ready, _CLOSED_SECONDS)
         if outdated():
+            self._last_stuck = self._child if self._child and self._child.stuck else self._last_stuck
             self._end()
         if self._released:
             raise NvmlError("it has been let go")
@@ -201,18 +211,21 @@ class Nvml:
                     self._end()
         child.process.wait()
         if self.watched and child.started.done() and not child.started.exception():
-            self._listener(None, None, None)  # The next readings watch again.
+            time.sleep(1)  # It may crash again at once.
+            self._listener(None, None, None)  # The next readings start another.
 
     def _take(self, child: _Child, message: dict[str, Any]) -> None:
         if "id" not in message:
             self._listener(message["address"], message.get("xid"), message.get("instance"))
             return
+        if message["id"] == 0 and "error" not in message and self.watched:
+            self._listener(None, None, None)  # A new child watches a card from its next reading on.
         with self._changed:
             if waiting := child.pending.pop(message["id"], None):
                 if "error" not in message:
                     waiting[0].set_result(message["result"])
                     return
-                waiting[0].set_exception(NvmlError(message["error"]))
+                waiting[0].set_exception((GpuLost if message.get("lost") else NvmlError)(message["error"]))
                 if waiting[0] is child.started and child is self._child:
                     self._end()
 

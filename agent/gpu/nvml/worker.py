@@ -76,8 +76,14 @@ def _answer(number: int, operation: str, arguments: list[Any], watch: bool) -> N
         # A mode change may reset the card, which an open event set would prevent.
         _set_watch(arguments[0], watch and operation != "set_mig_mode")
         _send(id=number, result=calls.OPERATIONS[operation](*arguments))
+    except nvml.NVMLError as error:
+        _send(
+            id=number,
+            error=str(error),
+            lost=error.value in (nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED),
+        )
     except Exception as error:
-        _send(id=number, error=str(error) if isinstance(error, nvml.NVMLError) else repr(error))
+        _send(id=number, error=repr(error))
 
 
 def _start(library: str, stand_in: list[str]) -> None:

@@ -4,51 +4,54 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
 from agent.core.meta import Model
-from agent.gpu.api import Fault, VgpuType
 from agent.host.base import Host
 from agent.host.files import write_atomically
 
 log = logging.getLogger(__name__)
 DIRECTORY = "/run/rootport"
+T = TypeVar("T", bound=Model)
 
 
-class Notes(Model, frozen=True, kw_only=True):
+class _File(Model, Generic[T], frozen=True, kw_only=True):
     version: Literal[1]
     boot: str
-    faults: tuple[Fault, ...] = ()
-    vgpu_types: tuple[VgpuType, ...] = ()  # A full card lists none.
+    data: T
 
 
-class Notebook:
-    def __init__(self, host: Host) -> None:
+class Notebook(Generic[T]):
+    def __init__(self, host: Host, family: str, shape: type[T]) -> None:
         self.writable = False  # Only the holder of the host's lock writes.
         self._host = host
+        self._family = family
+        self._shape = shape
         self._lock = threading.Lock()
-        self._unsaved: dict[str, Notes] = {}
+        self._unsaved: dict[str, T] = {}
 
     def _path(self, address: str) -> Path:
-        return Path(self._host.locate(f"{DIRECTORY}/gpu-{address}.json"))
+        return Path(self._host.locate(f"{DIRECTORY}/{self._family}-{address}.json"))
 
-    def read(self, address: str) -> Notes:
-        boot = self._host.read_optional("/proc/sys/kernel/random/boot_id") or ""
+    def read(self, address: str) -> T:
+        if (unsaved := self._unsaved.get(address)) is not None:
+            return unsaved
         try:
-            notes = self._unsaved.get(address) or msgspec.json.decode(self._path(address).read_bytes(), type=Notes)
+            file = msgspec.json.decode(self._path(address).read_bytes(), type=_File[self._shape])  # type: ignore[name-defined]
+            return file.data if file.boot == self._host.boot_id() else self._shape()
         except (OSError, msgspec.DecodeError):
-            notes = None
-        return notes if notes and notes.boot == boot else Notes(version=1, boot=boot)
+            return self._shape()
 
-    def edit(self, address: str, change: Callable[[Notes], Notes]) -> Notes:
+    def edit(self, address: str, change: Callable[[T], T]) -> T:
         with self._lock:
             new = change(old := self.read(address))
             if new != old and self.writable:
                 self._unsaved[address] = new
                 try:
-                    write_atomically(self._path(address), msgspec.json.encode(new))
+                    data = msgspec.json.encode(_File(version=1, boot=self._host.boot_id(), data=new))
+                    write_atomically(self._path(address), data)
                     del self._unsaved[address]
                 except OSError as error:
                     log.warning("cannot write %s: %s", self._path(address), error.strerror)

@@ -1,0 +1,90 @@
+"""Tells the API server which requests to send us, and whom to trust."""
+
+import asyncio
+import base64
+from collections.abc import Sequence
+
+import msgspec
+
+from agent.controller.admission import CONFIGURATIONS, NAME, Options
+from agent.controller.admission.certificates import Certificate
+from agent.core.meta import Json, Object
+from agent.kube.cache import Cache
+from agent.kube.queue import WorkQueue
+from agent.kube.services import Cluster, Hook
+
+_FIRST_WITH_CONDITIONS = 28
+
+
+class _Configuration(Object, frozen=True, kw_only=True):
+    webhooks: list[Json] = []
+
+
+class Registration:
+    def __init__(
+        self,
+        cluster: Cluster,
+        options: Options,
+        hooks: Sequence[Hook],
+        certificate: Certificate,
+        listening: asyncio.Event,
+    ) -> None:
+        self._cluster = cluster
+        self._options = options
+        self._hooks = hooks
+        self._certificate = certificate
+        self._listening = listening
+        self._queue = WorkQueue[str]()
+        self.caches = [Cache(cluster.client, each, _Configuration, name=NAME) for each in CONFIGURATIONS]
+        certificate.on_change = lambda: self._queue.add("webhooks")
+        for cache in self.caches:
+            cache.listen(lambda old, new: self._queue.add("webhooks"))
+
+    async def run(self) -> None:
+        await self._listening.wait()
+        self._queue.add("webhooks")
+        await self._queue.run(self._register, workers=1)
+
+    async def _register(self, _: str) -> None:
+        version = msgspec.json.decode(await self._cluster.client.request("GET", "/version"))
+        # An older server would drop the conditions, and then send us every pod.
+        conditions = int(version["minor"].rstrip("+") or 0) >= _FIRST_WITH_CONDITIONS
+        for validating, cache in enumerate(self.caches):
+            found = cache.items.get(NAME)
+            old = found.webhooks if found else []
+            theirs = next((bundle for each in old if (bundle := each["clientConfig"].get("caBundle"))), "")
+            bundle = base64.b64encode(self._certificate.bundle).decode() or theirs
+            wanted = [self._webhook(hook, bundle, conditions) for hook in self._hooks if hook.validates == validating]
+            if found is None:
+                await cache.create(NAME, {"webhooks": wanted})
+            elif len(old) != len(wanted) or any(not a.items() >= b.items() for a, b in zip(old, wanted, strict=True)):
+                await cache.patch(NAME, {"webhooks": wanted})
+
+    def _webhook(self, hook: Hook, bundle: str, conditions: bool) -> Json:
+        """With the server's defaults spelt out, so that it compares equal to what is stored."""
+        service = {"name": NAME, "namespace": self._cluster.namespace, "path": f"/{hook.name}", "port": 443}
+        target: Json = (
+            {"url": f"{self._options.url.rstrip('/')}/{hook.name}"} if self._options.url else {"service": service}
+        )
+        rules = [
+            {
+                "apiGroups": [each.group],
+                "apiVersions": [each.api_version.rpartition("/")[2]],
+                "resources": [each.plural],
+                "operations": ["CREATE", "UPDATE"] if hook.validates else ["CREATE"],
+                "scope": "*",
+            }
+            for each in hook.resources
+        ]
+        webhook = {
+            "name": f"{hook.name}.rootport.dev",
+            "clientConfig": target | ({"caBundle": bundle} if bundle else {}),
+            "rules": rules,
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "timeoutSeconds": 5,
+            "failurePolicy": "Fail" if hook.required and conditions else "Ignore",
+        }
+        if hook.condition and conditions:
+            webhook["matchConditions"] = [{"name": "uses-rootport", "expression": hook.condition}]
+        return webhook if hook.validates else webhook | {"reinvocationPolicy": "IfNeeded"}

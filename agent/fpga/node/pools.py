@@ -1,0 +1,56 @@
+"""Which ports and regions are in which pool, and what a container gets with them. Pure."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from agent.core.devices import Device, DeviceNode
+from agent.core.family import Use
+from agent.fpga.api import FpgaSpec, FpgaStatus, af_resource, region_resource
+
+
+def port_id(card: FpgaStatus, index: int) -> str:
+    """The kernel's own names are numbered anew at each boot."""
+    return f"{card.pci_address}-port{index}"
+
+
+def ids(card: FpgaStatus, indexes: Collection[int]) -> frozenset[str]:
+    """Every ID under which one of those ports may be held, by us or by Intel's plugin."""
+    names = (port.name for port in card.ports if port.index in indexes)
+    return frozenset((card.pci_address, card.fme, *names, *(port_id(card, index) for index in indexes)))
+
+
+def devices(card: FpgaStatus, spec: FpgaSpec, locate: Callable[[str], str]) -> list[Device]:
+    trouble = card.problem and f"{card.pci_address}: {card.problem}"
+
+    def device(device_id: str, resource: str, names: Iterable[str], problem: str) -> Device:
+        names = tuple(names)
+        return Device(
+            id=device_id,
+            resource=resource,
+            card=card.pci_address,
+            policy=spec.policy,
+            terms=spec.mode,
+            problem=trouble or problem,
+            numa_node=card.numa_node,
+            aliases=(card.fme, *names),
+            nodes=tuple(DeviceNode(path=f"/dev/{name}", host_path=locate(f"/dev/{name}")) for name in names),
+            details={"mode": spec.mode},
+        )
+
+    if not card.interface_id:
+        return []
+    if spec.mode == "af":
+        return [
+            device(port_id(card, port.index), af_resource(card.interface_id, port.afu_id), [port.name], port.problem)
+            for port in card.ports
+            if port.afu_id and len(card.interface_id) % 2 == 0
+        ]
+    # A port whose function is broken can still be programmed, so only the card's own health counts.
+    names = [*(port.name for port in card.ports), *[card.fme] * (spec.mode == "regiondevel" and bool(card.fme))]
+    problem = "" if card.ports else f"{card.pci_address} has no port; load dfl_afu"
+    return [device(card.pci_address, region_resource(card.interface_id), names, problem)]
+
+
+def uses(card: FpgaStatus) -> dict[str, Use]:
+    """A process with the FME open is not counted: monitors have that."""
+    found = {port_id(card, port.index): Use(nodes=(f"/dev/{port.name}",)) for port in card.ports}
+    return found | {card.pci_address: Use(nodes=tuple(f"/dev/{port.name}" for port in card.ports))}

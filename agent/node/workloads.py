@@ -1,0 +1,68 @@
+"""Finds the container behind a PreStartContainer call, which names only devices."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
+from time import CLOCK_BOOTTIME, clock_gettime
+from typing import TypeVar
+
+from agent.core.errors import RootportError
+from agent.core.meta import Resource, parse_timestamp
+from agent.core.workloads import Starting
+from agent.kube.client import Client, url
+from agent.kube.pods import Container, Pod, pods_on
+from agent.kubelet.holders import Holders
+
+T = TypeVar("T")
+_STATUS_SECONDS = 1  # Kubelet sends a pod's status just before it starts the next container.
+
+
+class ClusterWorkloads:
+    def __init__(self, client: Client, node: str, holders: Holders) -> None:
+        self._client = client
+        self._node = node
+        self._holders = holders
+
+    async def objects(self, resource: Resource, namespace: str, shape: type[T]) -> list[T]:
+        return await self._client.items(url(resource, namespace), shape)
+
+    async def starting(self, resource: str, ids: Collection[str], prefix: str) -> Starting:
+        def variables(container: Container) -> dict[str, str]:
+            return {each.name: each.value for each in container.env if each.name.startswith(prefix)}
+
+        pod, containers = await self._holder(resource, ids)
+        # An init container hands its devices on, so there may be several; and they may want different things.
+        if any(variables(each) != variables(containers[0]) for each in containers):
+            await asyncio.sleep(_STATUS_SECONDS)
+            pod, containers = await self._holder(resource, ids)
+            containers = [_next_to_start(pod, containers)]
+        return Starting(namespace=pod.metadata.namespace, pod=pod.metadata.name, variables=variables(containers[0]))
+
+    async def _holder(self, resource: str, ids: Collection[str]) -> tuple[Pod, list[Container]]:
+        given = self._holders.containers(resource, ids)
+        pods = [p for p in await pods_on(self._client, self._node) if not p.ended and any(map(p.has_uid, given))]
+        if len(pods) != 1:
+            raise RootportError(f"cannot tell which pod has {', '.join(ids)}; if that lasts, delete the pod")
+        names = {name for uid, each in given.items() if pods[0].has_uid(uid) for name in each}
+        return pods[0], [
+            each for each in (*pods[0].spec.init_containers, *pods[0].spec.containers) if each.name in names
+        ]
+
+
+def _next_to_start(pod: Pod, containers: Sequence[Container]) -> Container:
+    """Init containers run again in a new sandbox, and so after a reboot."""
+    booted = datetime.now(UTC) - timedelta(seconds=clock_gettime(CLOCK_BOOTTIME))
+    new_sandbox = any((c.type, c.status) == ("PodReadyToStartContainers", "False") for c in pod.status.conditions)
+    states = {each.name: each.state for each in pod.status.init_container_statuses}
+    for container in containers[:-1]:
+        state = states.get(container.name, {})
+        if "running" in state:
+            raise RootportError(f"the status of {pod} does not show yet that {container.name} has ended")
+        ended = state.get("terminated", {})
+        if (
+            new_sandbox
+            or ended.get("exitCode") != 0
+            or (parse_timestamp(ended.get("finishedAt") or "") or booted) <= booted
+        ):
+            return container
+    return containers[-1]
