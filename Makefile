@@ -23,7 +23,7 @@ lint: .venv/dev-installed check-generated
 
 generate: .venv/dev-installed
 	$(PROTOC) --python_out=. --pyi_out=. --grpc_python_out=.
-	$(BIN)/rootport crds > deploy/crds.yaml
+	$(BIN)/rootport crds > deploy/chart/crds.yaml
 
 check-generated: .venv/dev-installed
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \

@@ -28,7 +28,7 @@ def apis() -> "list[FamilyApi]":
     return [import_module(f"agent.{name}.api").API for name in NAMES]
 
 
-def controls(resource_prefix: str, names: Sequence[str] = NAMES) -> "list[ControlFamily]":
+def controls(resource_prefix: str = "openshift.io", names: Sequence[str] = NAMES) -> "list[ControlFamily]":
     from agent.fpga.control import FpgaControl
     from agent.gpu.control import GpuControl
     from agent.sriov.control import SriovControl

@@ -8,30 +8,55 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.lab import programs
 
 LANES = ("cluster", "unit", "guest")
-# Lanes mostly wait, so two share even a small machine well.
-AT_ONCE = 2
+INSTALL = "test_install.py"
+# Each part is a lane's files that start with one of some words, or else all the rest. The longest go first.
+PARTS = (
+    ("cluster", ("test_disruption", "test_holders", "test_rollout", "test_serving")),
+    ("guest", ()),
+    ("unit", ()),
+    ("cluster", ()),
+    ("cluster", (INSTALL,)),
+    ("unit", ("test_gpu", "test_fpga")),
+)
+# Tests mostly wait, so three parts share even a small machine well.
+AT_ONCE = 3
 NO_TESTS_SELECTED = 5
 
 
-def run_lane(lane, extra, *, alone):
+def files_of(lane, words):
+    named = tuple(word for other, each in PARTS if other == lane for word in each)
+    paths = sorted(Path("tests", lane).glob("test_*.py"))
+    return [str(path) for path in paths if (path.name.startswith(words) if words else not path.name.startswith(named))]
+
+
+def run_part(lane, words, extra):
     """Whether it passed, and a line that says so."""
+    title = f"{lane} lane ({', '.join(words) or 'the rest'})"
     if reason := lane != "unit" and programs.missing(lane):
-        return os.environ.get("ROOTPORT_ALL_LANES") != "1", f"{lane} lane: LEFT OUT, because {reason}"
-    print(f"{lane} lane: running", flush=True)
-    enter = [] if lane == "unit" else [sys.executable, "-m", "tests.lab.enter"]
-    with tempfile.TemporaryFile("w+", errors="replace") as output:
-        argv = [*enter, sys.executable, "-m", "pytest", f"tests/{lane}", *extra]
-        status = subprocess.call(argv, stdout=None if alone else output, stderr=subprocess.STDOUT)
+        return os.environ.get("ROOTPORT_ALL_LANES") != "1", f"{title}: LEFT OUT, because {reason}"
+    print(f"{title}: running", flush=True)
+    enter, started = [] if lane == "unit" else [sys.executable, "-m", "tests.lab.enter"], time.monotonic()
+    with tempfile.TemporaryFile("w+", errors="replace") as output, tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+
+        def call(*argv):
+            return subprocess.call(argv, stdout=output, stderr=subprocess.STDOUT)
+
+        pytest = [sys.executable, "-m", "pytest", f"--basetemp={scratch}/t", *files_of(lane, words), *extra]
+        status = 0
+        if INSTALL in words:  # Only if its tests are selected.
+            status = call(*pytest, "--collect-only", "-qq") or call(sys.executable, "-m", "tests.lab.build_image")
+        status = status or call(*enter, *pytest)
         output.seek(0)
         print(output.read(), end="", flush=True)
     passed = status == 0 or (status == NO_TESTS_SELECTED and bool(extra))
-    return passed, f"{lane} lane: {'passed' if passed else 'FAILED'}"
+    return passed, f"{title}: {'passed' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s"
 
 
 def main(arguments):
@@ -45,7 +70,7 @@ def main(arguments):
         # If this fails, the lanes say what they lack.
         subprocess.call([sys.executable, "-m", "tests.lab.install", "guest" if "guest" in lanes else "cluster"])
     with ThreadPoolExecutor(AT_ONCE) as threads:
-        results = list(threads.map(lambda lane: run_lane(lane, extra, alone=len(lanes) == 1), lanes))
+        results = list(threads.map(lambda part: run_part(*part, extra), [p for p in PARTS if p[0] in lanes]))
     print("\n".join(line for _, line in results))
     return int(not all(passed for passed, _ in results))
 

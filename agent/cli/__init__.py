@@ -25,7 +25,17 @@ def main() -> None:
 
 
 for command in (
-    *(demo.demo, host.discover, host.plan, host.apply, host.journal, bitstream.bitstream, simulator.simulator),
-    *(daemons.agent, daemons.controller, cluster.status, cluster.explain, cluster.crds),
+    *(
+        demo.demo,
+        host.discover,
+        host.plan,
+        host.apply,
+        host.restore,
+        host.snapshot,
+        host.journal,
+        bitstream.bitstream,
+        simulator.simulator,
+    ),
+    *(daemons.agent, daemons.controller, cluster.status, cluster.explain, cluster.crds, cluster.uninstall),
 ):
     main.add_command(command)

@@ -86,6 +86,26 @@ def explain(subject: str, kubeconfig: str | None, namespace: str | None) -> None
     click.echo("\n".join(_ask(kubeconfig, namespace, lines)))
 
 
+@click.command()
+@options.cluster
+@click.option("--dry-run", is_flag=True, help="Only say what would be done.")
+def uninstall(kubeconfig: str | None, namespace: str | None, dry_run: bool) -> None:
+    """Clear rootport's finalizers, Node labels and webhooks. Stop the controller first."""
+    import asyncio
+
+    from agent.fleet.uninstall import uninstall
+    from agent.kube.client import Client
+    from agent.kube.credentials import Access
+
+    async def run() -> None:
+        async with Client(access := Access.find(kubeconfig), "rootport") as client:
+            async for line in uninstall(client, namespace or access.namespace(), families.controls(), dry_run=dry_run):
+                click.echo(line)
+
+    asyncio.run(run())
+    click.echo("Nothing was changed." if dry_run else "Done. Policies, CRDs, devices and pods are as they were.")
+
+
 def plan_cluster(
     inputs: "Sequence[Input]", kubeconfig: str | None, namespace: str | None, prefix: str, output: str
 ) -> "list[Preview]":

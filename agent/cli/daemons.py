@@ -1,7 +1,7 @@
 """The two long-running commands."""
 
+import math
 import re
-from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +10,23 @@ import click
 from agent import families
 from agent.cli import options
 
-_verbose = click.option("-v", "--verbose", is_flag=True, help="Log more.")
+
+def _address(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and 0 < int(port[:6]) < 65536):
+        raise click.BadParameter("write HOST:PORT, or :PORT for every address")
+    return host.strip("[]"), int(port)
+
+
+_process = options.together(
+    click.option(
+        "--metrics-address", metavar="HOST:PORT", callback=_address, help="Serve /metrics, /healthz and /readyz."
+    ),
+    click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True),
+    click.option("-v", "--verbose", is_flag=True, help="Log more."),
+)
 _families = click.option(
     "--families", "names", default=",".join(families.NAMES), show_default=True, help="Comma-separated."
 )
@@ -37,7 +53,7 @@ _families = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="Create this file, for kured, when a change needs a reboot.",
 )
-@_verbose
+@_process
 def agent(
     kubeconfig: str | None,
     namespace: str | None,
@@ -49,17 +65,23 @@ def agent(
     simulate: str | None,
     state_dir: Path | None,
     kubelet_dir: Path,
+    plugin_dir: Path | None,
     run_dir: Path,
     reboot_sentinel: Path | None,
     verbose: bool,
+    log_format: str,
+    metrics_address: tuple[str, int] | None,
 ) -> None:
     """Keep this node's devices configured, and serve them to kubelet."""
     import socket
 
+    from agent.cli import service
+    from agent.core.process import Vitals
     from agent.core.tasks import background
     from agent.kube.credentials import Access
     from agent.node.agent import Agent
     from agent.node.card import Options
+    from agent.node.metrics import Collector
 
     if config_dir:
         options.refuse("with --config-dir", kubeconfig=kubeconfig, namespace=namespace)
@@ -77,12 +99,17 @@ def agent(
         machine,
         families.nodes(machine, families.select(names)),
         state,
-        options.kubelet_paths(kubelet_dir, run_dir),
+        options.kubelet_paths(kubelet_dir, plugin_dir, run_dir),
         settings,
     )
 
-    async def run() -> None:
-        async with node.running(), background(node.serve()):
+    async def run(vitals: Vitals) -> None:
+        async def become_ready() -> None:
+            await node.settled()
+            vitals.ready.set()
+
+        vitals.reload, vitals.collect = node.reload, Collector(node).collect
+        async with node.running(), background(node.serve(), become_ready()):
             if config_dir:
                 from agent.node.from_files import follow_directory
 
@@ -95,7 +122,7 @@ def agent(
                     name = node_name or socket.gethostname().lower()
                     await follow_cluster(node, client, namespace or access.namespace(), name)
 
-    _run_until_signalled(run, verbose=verbose)
+    service.run(run, verbose=verbose, log_format=log_format, address=metrics_address)
 
 
 @click.command()
@@ -133,7 +160,7 @@ def agent(
     show_default=True,
     help="Our own one's lifetime.",
 )
-@_verbose
+@_process
 def controller(
     kubeconfig: str | None,
     namespace: str | None,
@@ -146,12 +173,16 @@ def controller(
     admission_cert_dir: Path | None,
     admission_cert_days: float,
     verbose: bool,
+    log_format: str,
+    metrics_address: tuple[str, int] | None,
 ) -> None:
     """Turn policies into node specs, and roll changes out safely."""
     from datetime import timedelta
 
+    from agent.cli import service
     from agent.controller import admission, main
     from agent.controller.rollout import Patience
+    from agent.core.process import Vitals
     from agent.kube.client import Client
     from agent.kube.credentials import Access
 
@@ -160,6 +191,8 @@ def controller(
         r"https://(\[[0-9a-f:]+\]|[-.a-z0-9]+)(:[0-9]+)?(/[-\w/]*)?", admission_url, re.ASCII
     ):
         raise click.BadParameter("write it like https://HOST:PORT", param_hint="--admission-url")
+    if math.isnan(admission_cert_days):
+        raise click.BadParameter("it is not a number", param_hint="--admission-cert-days")
     if admission_port:
         lifetime = timedelta(days=admission_cert_days)
         server = admission.Options(
@@ -169,7 +202,7 @@ def controller(
         options.refuse("without --admission-port", admission_url=admission_url, admission_cert_dir=admission_cert_dir)
     halves, access = families.controls(resource_prefix, families.select(names)), Access.find(kubeconfig)
 
-    async def run() -> None:
+    async def run(vitals: Vitals) -> None:
         async with Client(access, "rootport-controller") as client:
             await client.credentials()
             await main.run(
@@ -180,25 +213,7 @@ def controller(
                 lease_seconds,
                 Patience(eviction=eviction_patience),
                 server,
+                vitals,
             )
 
-    _run_until_signalled(run, verbose=verbose)
-
-
-def _run_until_signalled(run: Callable[[], Awaitable[None]], *, verbose: bool) -> None:
-    import asyncio
-    import logging
-    import signal
-    from contextlib import suppress
-
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("agent").setLevel(logging.DEBUG if verbose else logging.INFO)
-
-    async def main() -> None:
-        task = asyncio.ensure_future(run())
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        with suppress(asyncio.CancelledError):
-            await task
-
-    asyncio.run(main())
+    service.run(run, verbose=verbose, log_format=log_format, address=metrics_address)

@@ -54,7 +54,7 @@ async def _allocate(place: Path) -> None:
     from agent.node.card import Options
 
     machine, state = options.open_simulated("sriov", place)
-    paths = options.kubelet_paths(place, place)
+    paths = options.kubelet_paths(place, None, place)
     agent = Agent(machine, families.nodes(machine), state, paths, Options())
     socket = paths.plugins / f"{file_stem(_RESOURCE)}.sock"
     try:

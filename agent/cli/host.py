@@ -12,7 +12,9 @@ from agent.core.errors import InputError, Refusal, RootportError
 
 if TYPE_CHECKING:
     from agent.core.settings import Input
+    from agent.core.state import Change
     from agent.host.base import Host
+    from agent.kubelet.paths import Paths
     from agent.node.standalone import HostPlan
     from agent.node.survey import Preview
 
@@ -33,6 +35,8 @@ def discover(simulate: str | None, state_dir: Path | None, root: Path | None, ou
     found = [
         (half.api, [s.entry for s in seen]) for half, seen in zip(halves, survey(machine, halves, None), strict=True)
     ]
+    if isinstance(machine, Snapshot):  # What only a vendor's library could say was noted when it was taken.
+        found = [(api, [machine.noted(api.name, entry) for entry in entries]) for api, entries in found]
     if output == "table":
         for api, entries in [each for each in found if each[1]] or found:
             show.inventory(api, entries)
@@ -53,13 +57,14 @@ def plan(
     labels: dict[str, str] | None,
     resource_prefix: str,
     kubelet_dir: Path,
+    plugin_dir: Path | None,
     cluster: bool,
     kubeconfig: str | None,
     namespace: str | None,
     output: str,
 ) -> None:
     """Show what manifests would change. Changes nothing."""
-    inputs = _load(files, more_files)
+    inputs, paths = _load(files, more_files), options.kubelet_paths(kubelet_dir, plugin_dir)
     if cluster:
         from agent.cli.cluster import plan_cluster
 
@@ -67,7 +72,7 @@ def plan(
         cards = plan_cluster(inputs, kubeconfig, namespace, resource_prefix, output)
     else:
         options.refuse("without --cluster", kubeconfig=kubeconfig, namespace=namespace)
-        cards = _plan(*options.open_host(simulate, state_dir), inputs, labels, resource_prefix, kubelet_dir).previews
+        cards = _plan(*options.open_host(simulate, state_dir), inputs, labels, resource_prefix, paths).previews
         if output != "text":
             show.data({"cards": [show.preview_data(card) for card in cards]}, output)
         elif cards:
@@ -90,6 +95,7 @@ def apply(
     labels: dict[str, str] | None,
     resource_prefix: str,
     kubelet_dir: Path,
+    plugin_dir: Path | None,
     wait: float,
 ) -> None:
     """Configure this host once, with no cluster.
@@ -102,20 +108,90 @@ def apply(
     from agent.node.card import Options
     from agent.node.standalone import apply_host
 
-    inputs = _load(files, more_files)
+    inputs, paths = _load(files, more_files), options.kubelet_paths(kubelet_dir, plugin_dir)
     machine, state = options.open_host(simulate, state_dir)
-    planned = _plan(machine, state, inputs, labels, resource_prefix, kubelet_dir)
+    planned = _plan(machine, state, inputs, labels, resource_prefix, paths)
     _raise_first([card for card in planned.previews if isinstance(card.error, Refusal)], inputs)
     if planned.previews and planned.matches and not any(planned.matches.values()):
         reason = "no policy selects a card, so every card that was configured would be restored"
         raise InputError(reason, remedy="check the selectors; to restore, apply `kind: List` with `items: []`")
     show.previews([card for card in planned.previews if not card.error])
-    paths = options.kubelet_paths(kubelet_dir)
     agent = Agent(machine, families.nodes(machine), state, paths, Options(settle_seconds=0))
-    if left := asyncio.run(apply_host(agent, planned.specs, wait)):
-        raise RootportError("\n       ".join(f"{c.card}: {c.detail}" for c in left))
+    _raise_unless_done(asyncio.run(apply_host(agent, planned.specs, wait)))
     changed = any(card.assessment and card.assessment.plan.steps for card in planned.previews)
     click.echo("Applied, and verified." if changed else "Nothing to change.")
+
+
+@click.command()
+@options.host
+@options.kubelet_dir
+@click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    default=5,
+    show_default=True,
+    metavar="SECONDS",
+    help="For cards that are not ready.",
+)
+def restore(
+    simulate: str | None, state_dir: Path | None, kubelet_dir: Path, plugin_dir: Path | None, wait: float
+) -> None:
+    """Put back this host's last good configuration, and exit. For a boot."""
+    import asyncio
+
+    from agent.host.files import Locked
+    from agent.node.agent import Agent
+    from agent.node.card import Options
+    from agent.node.saved import Store
+    from agent.node.standalone import apply_host
+
+    machine, state = options.open_host(simulate, state_dir)
+    if not (names := [name for name in families.NAMES if Store(state).cards(name)]):
+        click.echo("Nothing to restore.")
+        return
+    paths = options.kubelet_paths(kubelet_dir, plugin_dir)
+    agent = Agent(machine, families.nodes(machine, names), state, paths, Options(settle_seconds=0))
+    try:
+        left = asyncio.run(apply_host(agent, [None] * len(names), wait))
+    except Locked:
+        click.echo("Another rootport manages this host, and has restored it.")
+        return
+    _raise_unless_done(left)
+    click.echo("Restored, and verified.")
+
+
+@click.command()
+@options.host
+@click.argument("target", type=click.Path(path_type=Path), metavar="DIRECTORY|FILE.tar.gz|-")
+def snapshot(simulate: str | None, state_dir: Path | None, target: Path) -> None:
+    """Capture this host for a bug report. It includes MAC and IP addresses."""
+    import os
+    import shutil
+    import sys
+    import tarfile
+    import tempfile
+
+    from agent.node.snapshot import capture
+
+    if str(target) != "-" and os.path.lexists(target):
+        raise InputError("it exists already", remedy="choose another name", source=str(target))
+    machine, state = options.open_host(simulate, state_dir)
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            (tree := Path(scratch, "tree")).mkdir()
+            capture(machine, families.nodes, state, tree)
+            if str(target) == "-":
+                with tarfile.open(fileobj=sys.stdout.buffer, mode="w|gz") as archive:
+                    archive.add(tree, "snapshot")
+            elif target.name.endswith((".tar.gz", ".tgz")):
+                with tarfile.open(target, "x:gz") as archive:
+                    archive.add(tree, target.name.removesuffix(".tgz").removesuffix(".tar.gz"))
+            else:
+                shutil.move(tree, target)
+    except OSError as error:
+        raise RootportError(
+            f"cannot write {target}: {error.strerror or error}; check the path, and run as root"
+        ) from error
 
 
 @click.command()
@@ -136,6 +212,11 @@ def journal(simulate: str | None, state_dir: Path | None, lines: int, output: st
         )
 
 
+def _raise_unless_done(left: "Sequence[Change]") -> None:
+    if left:
+        raise RootportError("\n       ".join(f"{change.card}: {change.detail}" for change in left))
+
+
 def _load(*groups: tuple[Path, ...]) -> "list[Input]":
     from agent.files.manifests import Manifests
 
@@ -152,7 +233,7 @@ def _plan(
     inputs: "Sequence[Input]",
     labels: dict[str, str] | None,
     prefix: str,
-    kubelet_dir: Path,
+    paths: "Paths",
 ) -> "HostPlan":
     import asyncio
 
@@ -160,9 +241,7 @@ def _plan(
     from agent.node.standalone import plan_host
 
     halves = list(zip(families.controls(prefix), families.nodes(machine), strict=True))
-    planned = asyncio.run(
-        plan_host(machine, halves, Inputs.of(inputs), labels, state, options.kubelet_paths(kubelet_dir))
-    )
+    planned = asyncio.run(plan_host(machine, halves, Inputs.of(inputs), labels, state, paths))
     show.warn(dict.fromkeys(planned.notices))
     return planned
 

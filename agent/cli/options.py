@@ -21,7 +21,7 @@ DIRECTORY = click.Path(file_okay=False, path_type=Path)
 _STATE_DIR = Path("/var/lib/rootport")
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -43,7 +43,7 @@ def _namespace(context: click.Context, option: click.Parameter, name: str | None
     return name
 
 
-host = _together(
+host = together(
     click.option(
         "--simulate",
         metavar="NAME|FILE",
@@ -51,8 +51,13 @@ host = _together(
     ),
     click.option("--state-dir", type=DIRECTORY, help=f"Where state is kept.  [default: {_STATE_DIR}]"),
 )
-kubelet_dir = click.option(
-    "--kubelet-dir", type=DIRECTORY, default="/var/lib/kubelet", show_default=True, help="Kubelet's root."
+kubelet_dir = together(
+    click.option(
+        "--kubelet-dir", type=DIRECTORY, default="/var/lib/kubelet", show_default=True, help="Kubelet's root."
+    ),
+    click.option(
+        "--plugin-dir", type=DIRECTORY, help="Kubelet's plugin sockets.  [default: device-plugins in its root]"
+    ),
 )
 resource_prefix = click.option("--resource-prefix", default="openshift.io", show_default=True, help="For SR-IOV pools.")
 labels = click.option(
@@ -72,8 +77,8 @@ _files = click.option(
     help="A manifest, a directory of them, or -.",
 )
 _more_files = click.argument("more_files", nargs=-1, type=click.Path(path_type=Path), metavar="[FILE]...")
-manifests_on_a_host = _together(_files, _more_files, host, labels, resource_prefix, kubelet_dir)
-cluster = _together(
+manifests_on_a_host = together(_files, _more_files, host, labels, resource_prefix, kubelet_dir)
+cluster = together(
     click.option(
         "--kubeconfig", metavar="FILE", help="Default: $KUBECONFIG, the pod's service account, ~/.kube/config."
     ),
@@ -111,10 +116,10 @@ def open_simulated(name: str, state_dir: Path | None) -> "tuple[Machine, Path]":
         ) from error
 
 
-def kubelet_paths(kubelet: Path, run: Path = Path("/var/run")) -> "Paths":
+def kubelet_paths(kubelet: Path, plugins: Path | None, run: Path = Path("/var/run")) -> "Paths":
     from agent.kubelet.paths import Paths
 
-    return Paths(kubelet=kubelet.absolute(), run=run.absolute())
+    return Paths(kubelet=kubelet.absolute(), plugin_dir=plugins and plugins.absolute(), run=run.absolute())
 
 
 def need_files(*groups: tuple[Path, ...]) -> list[Path]:

@@ -6,13 +6,16 @@ import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
-from agent.controller import admission
+from agent.controller import admission, metrics
 from agent.controller.admission.validation import hook_for
 from agent.controller.caches import Caches
+from agent.controller.events import Events
 from agent.controller.rollout import Patience, Rollout
+from agent.controller.schemas import require_current
 from agent.controller.specs import Specs
 from agent.controller.statuses import Statuses
 from agent.core.family import ControlFamily
+from agent.core.process import Vitals
 from agent.core.settings import SETTINGS_KINDS
 from agent.core.tasks import background, forever
 from agent.kube.client import ApiError, Client
@@ -45,11 +48,14 @@ async def run(
     lease_seconds: int,
     patience: Patience,
     admission_options: admission.Options | None,
+    vitals: Vitals,
 ) -> None:
+    await require_current(client, (*SETTINGS_KINDS, *(kind for family in families for kind in family.api.kinds)))
     caches = Caches(client, namespace, families)
     specs = [Specs(family, caches, stale_delay()) for family in families]
     statuses = Statuses(caches.inputs, specs)
-    rollout = Rollout(client, caches, {each.family.api.name: each.queue.owes for each in specs}, patience)
+    events, elector = Events(client, caches), Elector(client, namespace, LEASE, lease_seconds)
+    rollout = Rollout(client, caches, events, {each.family.api.name: each.queue.owes for each in specs}, patience)
 
     cluster = Cluster(
         client=client,
@@ -67,6 +73,16 @@ async def run(
         services.append(server := admission.Admission(cluster, admission_options, hooks))
     watched = [*caches.all(), *(cache for service in services for cache in service.caches)]
 
+    async def collect() -> Sequence[object]:
+        return metrics.collect(caches, leading=elector.leading)
+
+    async def become_ready() -> None:
+        if server:
+            await server.listening.wait()
+        vitals.ready.set()
+
+    vitals.collect = collect
+
     async def lead() -> None:
         # A warm cache may still lack the last leader's last writes, and a missed grant would be a slot too many.
         while True:
@@ -80,7 +96,11 @@ async def run(
         for each in specs:
             each.add_all()
         async with background(
-            *(each.run() for each in specs), *(each.run() for each in services), statuses.run(), rollout.run()
+            *(each.run() for each in specs),
+            *(each.run() for each in services),
+            statuses.run(),
+            rollout.run(),
+            events.run(),
         ):
             await forever()
 
@@ -88,5 +108,5 @@ async def run(
         for cache in watched:
             await cache.synced.wait()
         log.info("caches are warm; watching namespace %s", namespace)
-        async with background(*([server.serve()] if server else ())):
-            await Elector(client, namespace, LEASE, lease_seconds).run(lead)
+        async with background(become_ready(), *([server.serve()] if server else ())):
+            await elector.run(lead)

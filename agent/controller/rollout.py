@@ -15,13 +15,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent.controller.caches import Caches
+from agent.controller.events import Events
 from agent.controller.evictions import evict, find_pods, rehearse
 from agent.controller.slots import Slots, changes_of
 from agent.core.meta import parse_timestamp, timestamp
+from agent.core.metrics import EVICTIONS
 from agent.core.settings import is_paused
 from agent.core.state import GRANTS, Change, Grant, read_grants, takes_slot, write_grants
 from agent.core.tasks import backoff, wait_for
-from agent.kube.client import ApiError, Client
+from agent.kube.client import PODS, ApiError, Client
 from agent.kube.objects import Node, State
 
 log = logging.getLogger(__name__)
@@ -46,10 +48,16 @@ class _Attempts:
 
 class Rollout:
     def __init__(
-        self, client: Client, caches: Caches, outdated: Mapping[str, Callable[[str], bool]], patience: Patience
+        self,
+        client: Client,
+        caches: Caches,
+        events: Events,
+        outdated: Mapping[str, Callable[[str], bool]],
+        patience: Patience,
     ) -> None:
         """`outdated` says, for each family, whether a node's spec has yet to be recomputed."""
         self._outdated = outdated
+        self._events = events
         self._client = client
         self._caches = caches
         self._patience = patience
@@ -130,7 +138,7 @@ class Rollout:
             elif self._outdated[family](name):
                 self._again_in(0.1)
             elif current and not paused:
-                grant = await self._answer(change, grant, node, slots, attempts[card])
+                grant = await self._answer(family, change, grant, node, slots, attempts[card])
             if grant and grant.stage == "Withdraw":
                 grant = self._unless_unanswered(change, grant, attempts[card])
             if grant:
@@ -146,7 +154,7 @@ class Rollout:
             await self._caches.states[family].patch(name, {"metadata": metadata})
 
     async def _answer(
-        self, change: Change, grant: Grant | None, node: Node, slots: Slots, attempts: _Attempts
+        self, family: str, change: Change, grant: Grant | None, node: Node, slots: Slots, attempts: _Attempts
     ) -> Grant | None:
         current = grant if grant and grant.id == change.id else None
         if current and current.stage == "Withdraw":
@@ -156,7 +164,7 @@ class Rollout:
                 replace(current, stage="Apply", since=timestamp()) if change.phase == "Withdrawn" and shown else current
             )
         if current and current.stage == "Apply":
-            return await self._evict(change, current, node, attempts)
+            return await self._evict(family, change, current, node, attempts)
         if change.phase == "Withdrawn":
             return grant  # The agent has yet to see that its grant is over.
         name, retrying = node.metadata.name, change.failed and takes_slot(grant)
@@ -180,7 +188,7 @@ class Rollout:
         self._put_off(attempts, 5 * self._patience.withdrawal)
         return _given_back(change, grant, "the Node never showed the withdrawal; check that its agent and kubelet run")
 
-    async def _evict(self, change: Change, grant: Grant, node: Node, attempts: _Attempts) -> Grant:
+    async def _evict(self, family: str, change: Change, grant: Grant, node: Node, attempts: _Attempts) -> Grant:
         if not (change.phase == "Withdrawn" and change.evict and change.holders) or self._too_soon(attempts):
             return grant
         self._put_off(attempts, _POLL_SECONDS)
@@ -193,6 +201,9 @@ class Rollout:
             if refused := await evict(self._client, pod, dry_run=False):
                 break
             log.info("%s %s: evicted %s", node.metadata.name, change.card, pod)
+            EVICTIONS.labels(family).inc()
+            why = f"to change {change.card} on {node.metadata.name}, for policy {', '.join(change.policies)}"
+            self._events.add(PODS, pod.metadata, "Evicted", why, warning=False)
             grant, leaving = replace(grant, evicted=True, since=timestamp()), True
         # Once some have gone, the rest may follow when their replacements are ready elsewhere.
         if (refused and not grant.evicted) or (not leaving and _age(grant) > self._patience.eviction):

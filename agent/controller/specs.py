@@ -12,6 +12,7 @@ from agent.controller.inputs import Verdict
 from agent.controller.labels import label_patch
 from agent.core.family import ControlFamily, Outcome, compile_node
 from agent.core.meta import Json, Labels, parse_timestamp, plain, timestamp
+from agent.core.metrics import RECONCILE
 from agent.core.settings import OPERATOR_CONFIG, POOL_CONFIG, is_paused
 from agent.core.state import GRANTS
 from agent.kube.client import merge_patch
@@ -37,7 +38,11 @@ class Specs:
         self.states.listen(self._on_state)
 
     async def run(self) -> None:
-        await self.queue.run(self._reconcile, _WORKERS)
+        await self.queue.run(self._timed, _WORKERS)
+
+    async def _timed(self, name: str) -> None:
+        with RECONCILE.labels(self.family.api.name).time():
+            await self._reconcile(name)
 
     def add_all(self) -> None:
         for name in {*self._caches.nodes.items, *self.states.items, *self._policies_of}:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 from msgspec.structs import replace
 
 from agent.core.devices import Device, PciFunction, Pool
-from agent.core.meta import Json, Kind, Labels, Model, has_labels
+from agent.core.meta import Json, Kind, Labels, Metadata, Model, has_labels
 from agent.core.settings import Inputs
 from agent.core.state import CardSpec, NodeSpec, Progress
 from agent.core.workloads import Workloads
@@ -80,6 +80,14 @@ class Use:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Traffic:
+    device: str
+    pf: str
+    vf: int
+    counters: Mapping[str, int]  # By the end of their metric's name.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome:
     """What became of one policy on one node."""
 
@@ -107,6 +115,7 @@ class FamilyApi:
     none_found: str
     settings: tuple[Kind, ...] = ()  # Further kinds that `compile` reads.
     cluster_kinds: tuple[Kind, ...] = ()  # Further kinds of ours, which mean nothing to one host.
+    finalizers: tuple[str, ...] = ()  # Ours, on those kinds.
     other_kinds: tuple[str, ...] = ()  # Kinds of the family's API group that we do not define.
 
     @property
@@ -128,6 +137,10 @@ class ControlFamily(Protocol):
 
     def compile(self, inputs: Inputs, labels: Labels | None, inventory: Any, current: Any) -> Compiled:
         """Pure. With no labels, node selectors are ignored. `current` is the spec so far."""
+
+    def parting_patch(self, node: Metadata) -> Json:
+        """What an uninstall must undo in a Node's metadata, besides the family's labels."""
+        return {}
 
     def may_select(self, policy: Any, labels: Labels) -> bool:
         """False only if the policy surely leaves a node with these labels alone."""
@@ -172,6 +185,10 @@ class NodeFamily(Protocol[Card, Spec, Record]):
     def system(self, spec: Any) -> tuple[Json, list[str]]:
         """Status fields that belong to no card, and warnings about them."""
         return {}, []
+
+    def traffic(self, card: Card) -> Sequence[Traffic]:
+        """Blocks, and may raise OSError."""
+        return ()
 
     def awaits_reboot(self, card: Card, spec: Spec) -> str:
         """Why a card that has had all its steps is not yet as the spec says, if so."""

@@ -1,1 +1,1 @@
-"""Questions about a whole cluster, answered from the API alone. Writes nothing."""
+"""Commands about a whole cluster, which need only the API."""

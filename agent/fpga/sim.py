@@ -87,7 +87,7 @@ class Fpgas(Hardware):
     def _ports(self, card: Card, *, on_vfs: bool = True) -> dict[int, str]:
         vfs = pci.virtual_functions(self._machine, card.pci_address).values() if on_vfs else ()
         paths = (path for address in (card.pci_address, *vfs) for path in self._named(card, address, "port"))
-        return {int(self._machine.read(f"{path}/id")): path for path in paths}
+        return {int(self._machine.read(f"{path}/sim_index")): path for path in paths}
 
     def _released(self, card: Card) -> list[int]:
         return sorted(set(range(card.ports)) - self._ports(card, on_vfs=False).keys())
@@ -97,13 +97,18 @@ class Fpgas(Hardware):
 
     def _show(self, card: Card, *, crashed: bool) -> None:
         [fme] = self._named(card, card.pci_address, "fme")
-        interface = _ONES if crashed else card.interface_id
+        machine = self._machine
+        machine.put(
+            fme,
+            bitstream_id=f"0x{_ONES[:16]}" if crashed else "0x123000200000185",
+            ports_num=7 if crashed else card.ports,
+        )
         if card.layout == "opae":
-            self._machine.put(f"{fme}/pr", interface_id=interface)
+            machine.put(f"{fme}/pr", interface_id=_ONES if crashed else card.interface_id)
         for index in range(card.ports) if card.layout == "dfl" else ():
-            self._machine.put(f"{fme}/dfl-fme-region.{index}/fpga_region/region{index + 1}", compat_id=interface)
+            machine.put(f"{fme}/dfl-fme-region.{index}/fpga_region/region{index + 1}", compat_id=card.interface_id)
         for index, path in self._ports(card).items():
-            self._machine.put(path, afu_id=_ONES if crashed else self._loaded(card, index))
+            machine.put(path, id=3 if crashed else index, afu_id=_ONES if crashed else self._loaded(card, index))
 
     def driver_changed(self, address: str, *, bound: bool) -> None:
         card: Card = self._machine.card(pci.parent(self._machine, address) or address)
@@ -118,7 +123,7 @@ class Fpgas(Hardware):
             number = [self.function(card).vf_address(n) for n in range(card.ports)].index(address)
             indexes = [self._released(card)[number]]
         for index in indexes:
-            self._add(card, address, "port", id=index, afu_id=self._loaded(card, index))
+            self._add(card, address, "port", id=index, sim_index=index, afu_id=self._loaded(card, index))
         self._show(card, crashed=False)
 
     def _card(self, address: str) -> Card | None:
@@ -155,7 +160,7 @@ class Fpgas(Hardware):
             raise refuse(errno.ENODEV)
         port = self._ports(card, on_vfs=False).get(index)
         if request == abi.assign and port is None:
-            self._add(card, card.pci_address, "port", id=index, afu_id=self._loaded(card, index))
+            self._add(card, card.pci_address, "port", id=index, sim_index=index, afu_id=self._loaded(card, index))
         elif (
             request == abi.release
             and port

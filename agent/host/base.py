@@ -5,11 +5,16 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
+
+import msgspec
 
 from agent.core.errors import InputError
+from agent.core.meta import Json, Model
 
 # A PCI address or an interface index; None when events were lost and anything may have changed.
 Signal = str | int | None
+SNAPSHOT_FILE = "snapshot.json"
 _MAX_ATTRIBUTE = 1 << 16
 
 
@@ -108,6 +113,19 @@ class Host:
         notify(None)
 
 
+class SnapshotFile(Model, frozen=True, kw_only=True):
+    version: Literal[1]
+    time: str = ""
+    rootport: str = ""
+    kernel: str = ""
+    inventory: dict[str, dict[str, list[Json]]] = {}  # As `discover` showed it.
+    netlink: dict[str, list[bytes]] = {}
+
+
+def netlink_key(protocol: int, request: bytes) -> str:
+    return f"{protocol} {request.hex()}"
+
+
 class Snapshot(Host):
     """A captured tree. Its links are followed inside it, so nothing of the live machine is read."""
 
@@ -116,6 +134,21 @@ class Snapshot(Host):
         if not os.path.isdir(self.locate("/sys/bus/pci/devices")):
             remedy = "name the directory that holds the captured sys/"
             raise InputError("it has no sys/bus/pci/devices that can be read", remedy=remedy, source=str(root))
+        try:
+            text = "".join(self.lines(f"/{SNAPSHOT_FILE}")) or '{"version": 1}'
+            self._file = msgspec.json.decode(text, type=SnapshotFile)
+        except (OSError, msgspec.DecodeError) as error:
+            remedy = "use the rootport that took it, or a newer one"
+            raise InputError(f"its {SNAPSHOT_FILE} cannot be read: {error}", remedy=remedy, source=str(root)) from error
+
+    def netlink(self, protocol: int, request: bytes) -> list[bytes]:
+        return self._file.netlink.get(netlink_key(protocol, request), [])
+
+    def noted(self, family: str, entry: Json) -> Json:
+        """For a card that the tree alone cannot describe, what the live machine said of it."""
+        cards = (card for cards in self._file.inventory.get(family, {}).values() for card in cards)
+        same = (card for card in cards if card.get("pciAddress") == entry["pciAddress"] and "problem" in entry)
+        return next(same, entry)
 
     def locate(self, path: str) -> str:
         resolved: list[str] = []

@@ -17,6 +17,10 @@ _LOST = Mask.DELETE_SELF | Mask.MOVE_SELF | Mask.IGNORED | Mask.UNMOUNT
 _RETRY_SECONDS = 0.25
 
 
+class Locked(RootportError):
+    pass
+
+
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o644, durable: bool = False) -> None:
     """Readers see the old contents or the new. With `durable`, so does a machine that loses power."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,7 +77,7 @@ def host_lock(path: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             owner = path.read_text().strip()
-            raise RootportError(f"another rootport (process {owner}) manages this host; stop it first") from None
+            raise Locked(f"another rootport (process {owner}) manages this host; stop it first") from None
         file.truncate(0)
         file.write(str(os.getpid()))
         file.flush()

@@ -3,7 +3,8 @@
 import errno
 import socket
 import struct
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +30,12 @@ NO_MAC = "00:00:00:00:00:00"
 DEVLINK_ESWITCH_GET = 29
 # With statistics, the VF list outgrows its 16-bit length field near 222 VFs.
 VFS_WITHOUT_STATISTICS = 1 | 8
+VFS_WITH_STATISTICS = 1
+IFLA_VF_STATS = 8
+VF_COUNTERS = {0: "receive_packets", 1: "transmit_packets", 2: "receive_bytes", 3: "transmit_bytes"}
+VF_COUNTERS |= {7: "receive_dropped", 8: "transmit_dropped"}
+_IFLA_VFINFO_LIST, _IFLA_PROP_LIST, _IFLA_VF_MAC = 22, 52, 1
+_ATTRIBUTE = struct.Struct("=HH")
 _LINK_HEADERS = 32
 _SCOPE_LINK, _TABLE_LOCAL, _PROTOCOL_KERNEL = 253, 255, 2
 
@@ -67,23 +74,58 @@ def _cut_short() -> OSError:
     return OSError(errno.EBADMSG, "the kernel's netlink reply was cut short")
 
 
+def _attributes(data: bytes, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Each one's type, and where its value starts and ends."""
+    while start < end:
+        length, kind = _ATTRIBUTE.unpack_from(data, start) if start + 4 <= end else (0, 0)
+        if length < 4 or start + length > end:
+            raise _cut_short()
+        yield kind & 0x3FFF, start + 4, start + length
+        start += (length + 3) & ~3
+
+
+def _link_parts(host: Host, index: int, mask: int) -> tuple[list[str], list[dict[int, bytes]]]:
+    """A link's alternative names, and each VF's attributes.
+
+    Walked by hand: pyroute2 is slow over hundreds of VFs, and hands over a list that is cut short as if it were whole.
+    """
+    request = encode(ifinfmsg, rtnl.RTM_GETLINK, NLM_F_REQUEST, {"IFLA_EXT_MASK": mask}, index=index)
+    names: list[str] = []
+    vfs: list[dict[int, bytes]] = []
+    for data in host.netlink(NETLINK_ROUTE, request)[:1]:
+        if len(data) < _LINK_HEADERS or struct.unpack_from("=I", data)[0] > len(data):
+            raise _cut_short()
+        for kind, start, end in _attributes(data, _LINK_HEADERS, len(data)):
+            if kind == _IFLA_PROP_LIST:
+                names += (data[a:b].rstrip(b"\0").decode(errors="replace") for _, a, b in _attributes(data, start, end))
+            elif kind == _IFLA_VFINFO_LIST:
+                vfs += (
+                    {k: data[a:b] for k, a, b in _attributes(data, *vf[1:])} for vf in _attributes(data, start, end)
+                )
+    return names, vfs
+
+
 def details(host: Host, index: int) -> LinkDetails:
-    attributes = {"IFLA_EXT_MASK": VFS_WITHOUT_STATISTICS}
-    replies = host.netlink(NETLINK_ROUTE, encode(ifinfmsg, rtnl.RTM_GETLINK, NLM_F_REQUEST, attributes, index=index))
-    if not replies:
-        return LinkDetails()
-    link, end = decode(ifinfmsg, replies[0]), _LINK_HEADERS
-    # pyroute2 hands over an attribute that runs past the end as raw bytes, or with entries missing.
-    while end + 4 <= len(replies[0]):
-        end += max(4, (struct.unpack_from("=H", replies[0], end)[0] + 3) & ~3)
-    if end != len(replies[0]):
-        raise _cut_short()
-    vfs, names = link.get_attr("IFLA_VFINFO_LIST"), link.get_attr("IFLA_PROP_LIST")
-    macs = [vf.get_attr("IFLA_VF_MAC") for vf in vfs.get_attrs("IFLA_VF_INFO")] if vfs is not None else []
-    return LinkDetails(
-        alt_names=tuple(names.get_attrs("IFLA_ALT_IFNAME")) if names is not None else (),
-        vf_macs={mac["vf"]: mac["mac"] for mac in macs if mac},
-    )
+    names, vfs = _link_parts(host, index, VFS_WITHOUT_STATISTICS)
+    macs = (vf[_IFLA_VF_MAC] for vf in vfs if _IFLA_VF_MAC in vf)
+    return LinkDetails(alt_names=tuple(names), vf_macs={_number(mac[:4]): mac[4:10].hex(":") for mac in macs})
+
+
+def traffic(host: Host, index: int) -> dict[int, dict[str, int]]:
+    """Each VF's counters, which the PF keeps wherever the VF is. With too many VFs, the reply is cut short."""
+    return {
+        _number(vf[_IFLA_VF_MAC][:4]): {
+            VF_COUNTERS[kind]: _number(data[a:b])
+            for kind, a, b in _attributes(data, 0, len(data))
+            if kind in VF_COUNTERS
+        }
+        for vf in _link_parts(host, index, VFS_WITH_STATISTICS)[1]
+        if (data := vf.get(IFLA_VF_STATS)) and _IFLA_VF_MAC in vf
+    }
+
+
+def _number(data: bytes) -> int:
+    return int.from_bytes(data, sys.byteorder)
 
 
 def _set(host: Host, index: int, attributes: Mapping[str, object], **fields: object) -> None:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 NODES = Resource(api_version="v1", name="Node", plural="nodes", namespaced=False)
 NAMESPACES = Resource(api_version="v1", name="Namespace", plural="namespaces", namespaced=False)
 PODS = Resource(api_version="v1", name="Pod", plural="pods")
+SECRETS = Resource(api_version="v1", name="Secret", plural="secrets")
 MERGE_PATCH = "application/merge-patch+json"
 _REQUEST_SECONDS = 30
 _CREDENTIALS_SECONDS = 300

@@ -45,6 +45,7 @@ async def leader(client: Client, namespace: str, name: str) -> str:
 
 class Elector:
     def __init__(self, client: Client, namespace: str, name: str, seconds: int) -> None:
+        self.leading = False
         self._client = client
         self._namespace = namespace
         self._name = name
@@ -62,8 +63,10 @@ class Elector:
                     await asyncio.sleep(self._seconds / 15)
                     continue
                 log.info("leading as %s", self._identity)
+                self.leading = True
                 async with background(lead()):
                     await self._renew(asked)
+                self.leading = False
                 log.warning("lost the lease; standing by")
         finally:
             await self._release()

@@ -80,6 +80,10 @@ class Holders:
             raise RootportError(f"cannot read kubelet's checkpoint: {error}; check --kubelet-dir") from error
         return found
 
+    def was_created(self, uid: str, container: str) -> bool:
+        """Kubelet makes this directory just after the container's first PreStartContainer."""
+        return os.path.exists(self._paths.pods / uid / "containers" / container)
+
     def recorded(self) -> list[Holder]:
         """From the checkpoint, which is complete even while kubelet restarts. Raises OSError or DecodeError."""
         held = (

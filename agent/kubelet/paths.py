@@ -10,12 +10,13 @@ CHECKPOINT = "kubelet_internal_checkpoint"
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Paths:
     kubelet: Path = Path("/var/lib/kubelet")
+    plugin_dir: Path | None = None  # Kubelet's own --root-dir does not move it.
     run: Path = Path("/var/run")
     pod_logs: Path = Path("/var/log/pods")
 
     @property
     def plugins(self) -> Path:
-        return self.kubelet / "device-plugins"
+        return self.plugin_dir or self.kubelet / "device-plugins"
 
     @property
     def pods(self) -> Path:

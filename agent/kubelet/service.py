@@ -1,6 +1,7 @@
 """The DevicePlugin service of one pool. Every call is answered from memory."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import grpc
 
 from agent.core.devices import Device, Pool, whole
 from agent.core.errors import RootportError
+from agent.core.metrics import ALLOCATE
 from agent.kubelet.stubs import deviceplugin_pb2 as pb
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -105,7 +107,7 @@ class Service:
         return response
 
     async def Allocate(self, request: pb.AllocateRequest, context: Context) -> pb.AllocateResponse:
-        offer = self.offer
+        offer, started = self.offer, time.perf_counter()
         ids = [each for wanted in request.container_requests for each in wanted.devices_ids]
         for each in ids:
             if reason := offer.refusal(each):
@@ -118,7 +120,9 @@ class Service:
         # No await lies between the check and this note, so a withdrawal either refuses the call or sees its IDs.
         self._on_allocate(offer.pool.resource, ids)
         given = ([offer.pool.devices[each] for each in wanted.devices_ids] for wanted in request.container_requests)
-        return pb.AllocateResponse(container_responses=[_response(offer, devices) for devices in given])
+        response = pb.AllocateResponse(container_responses=[_response(offer, devices) for devices in given])
+        ALLOCATE.observe(time.perf_counter() - started)
+        return response
 
     async def PreStartContainer(
         self, request: pb.PreStartContainerRequest, context: Context

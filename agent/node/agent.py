@@ -42,10 +42,11 @@ class Agent:
         self._options = options
         self.holders = Holders(paths)
         self._plugins = Plugins(paths, self.holders, self._on_kubelet)
-        self._allocations: Sequence[Holder] = ()
+        self.allocations: Sequence[Holder] = ()
         self._clashes: list[str] = []
         self._listeners: list[asyncio.Event] = []
         self._suspects: set[str] | None = None  # Addresses to look at again; None for the whole bus.
+        self.edited = asyncio.Event()  # The source of specs should be read again.
         self._rescan = asyncio.Event()
         self._pods_changed = asyncio.Event()
 
@@ -80,8 +81,17 @@ class Agent:
                 self._pods_changed.clear()
                 await self.read_allocations()
 
+    async def settled(self) -> None:
+        """Every card has had its first turn, or is taking long over it."""
+        await self.until(lambda: all(cards.heard for cards in self.families), _SOURCE_SECONDS)
+        await self.until(lambda: not any(cards.busy for cards in self.families), _START_SECONDS)
+
+    def reload(self) -> None:
+        self.edited.set()
+        self._on_signal(None)
+
     async def read_allocations(self) -> None:
-        self._allocations = (await self.holders.read()).holders
+        self.allocations = (await self.holders.read()).holders
         self._report()
 
     def listen(self) -> asyncio.Event:
@@ -105,7 +115,7 @@ class Agent:
     def status(self, cards: Cards, earlier: NodeStatus) -> Json:
         warnings = [*self.store.warnings(), *self._plugins.problems(cards.pools()), *self._clashes]
         history = (each for each in self.journal.history if each.card in cards.executors)
-        return status.build(cards, earlier, self._allocations, warnings, history)
+        return status.build(cards, earlier, self.allocations, warnings, history)
 
     async def _run_cards(self, context: Context, started: "asyncio.Future[None]") -> None:
         async with asyncio.TaskGroup() as tasks:

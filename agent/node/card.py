@@ -85,7 +85,7 @@ class Card:
         self.withdrawn: frozenset[str] = frozenset()
         self._context = context
         self._entry = self.saved.seen
-        self._pinned: set[str] = set()
+        self._pinned: dict[str, str] = {}
         self._served: CardSpec | None = None
 
     def entry(self) -> Json | None:
@@ -150,16 +150,18 @@ class Card:
 
     async def pin_held(self) -> bool:
         """A card's state can rename a device's resource. A held one stays put, or kubelet would give it again."""
-        applied, self._pinned = self.saved.applied, set()
-        served = {device.id: device.resource for device in self.devices} if applied == self._served else {}
-        if served and (
-            moved := [
-                d.id for d in self.family.devices(self.now, applied) if served.get(d.id, d.resource) != d.resource
-            ]
-        ):
-            self._pinned = set(moved)
+        applied, self._pinned = self.saved.applied, {}
+        if applied is None or self.saved.changing or self.saved.restoring:
+            return False
+        given = {d.id: d.resource for d in self.devices} if self._served else self._context.occupancy.recorded()
+        if moved := {
+            d.id: given[d.id]
+            for d in self.family.devices(self.now, applied)
+            if given.get(d.id, d.resource) != d.resource
+        }:
+            self._pinned = moved
             self.publish()  # No Allocate may be answered after the holders are read.
-            self._pinned = {device for holder in await self.holders(moved) for device in holder.devices}
+            self._pinned = {i: moved[i] for holder in await self.holders(moved) for i in holder.devices if i in moved}
         return bool(self._pinned)
 
     async def look_again(self) -> None:
@@ -176,12 +178,10 @@ class Card:
         else:
             expected = self.devices if self._served == self.saved.applied else ()
             gone = {d.id: replace(d, problem=f"a device of {d.card} is gone") for d in expected if not d.may_vanish}
-            pinned = {
-                d.id: replace(d, problem=f"{d.id} has changed while in use") for d in expected if d.id in self._pinned
-            }
-            devices = list(
-                (gone | {d.id: d for d in self.family.devices(self.now, self.saved.applied)} | pinned).values()
-            )
+            found = gone | {d.id: d for d in self.family.devices(self.now, self.saved.applied)}
+            for i in self._pinned.keys() & found.keys():
+                found[i] = replace(found[i], resource=self._pinned[i], problem=f"{i} has changed while in use")
+            devices = list(found.values())
         if self._served != self.saved.applied:
             self.family.serving(self.address, self.saved.applied)
         self._served = self.saved.applied

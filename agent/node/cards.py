@@ -135,6 +135,10 @@ class Cards:
     def answered(self) -> bool:
         return all(e.answered == e.orders or e.card.overdue for e in self.executors.values())
 
+    @property
+    def busy(self) -> bool:
+        return not self.answered or any(change.phase == "Applying" for change in self.changes())
+
     def inventory(self) -> list[Json]:
         return [entry for executor in self._sorted() if (entry := executor.card.entry())]
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from msgspec.structs import replace
 
 from agent.core.errors import RootportError
+from agent.core.metrics import RECONCILE
 from agent.core.state import Change, takes_slot
 from agent.core.tasks import wait_for
 from agent.node import reboot
@@ -47,7 +48,8 @@ class Executor:
             self.wake.clear()
             self._turn = turn = Turn(self.card, self.orders, self._turn.waiting_since)
             try:
-                change = await self._pass(turn)
+                with RECONCILE.labels(self.card.family.api.name).time():
+                    change = await self._pass(turn)
             except Exception as error:  # Whatever goes wrong here, the other cards carry on.
                 if not isinstance(error, RootportError):
                     log.exception("%s: unexpected error", self.card.address)

@@ -106,7 +106,7 @@ async def follow_directory(
     agent: Agent, controls: Sequence[ControlFamily], apis: Sequence[FamilyApi], path: Path, labels: Labels | None
 ) -> None:
     directory = Directory(path, Manifests(apis), agent.store)
-    changed, edited = agent.listen(), asyncio.Event()
+    changed, edited = agent.listen(), agent.edited
     inputs = directory.read()
     said: list[str] = []
 

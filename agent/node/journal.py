@@ -9,6 +9,7 @@ from typing import Literal
 import msgspec
 
 from agent.core.meta import Model, timestamp
+from agent.core.metrics import HOST_WRITES
 from agent.core.state import Happening
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class Journal:
         entry = Entry(version=1, time=timestamp(), card=card, kind=kind, message=message)
         if kind == "result":
             self.history.append(_happening(entry))
+        else:
+            HOST_WRITES.inc()
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._path.open("ab") as file:

@@ -1,7 +1,9 @@
 """Who is using a card's devices: pods by kubelet's records, anything else by evidence on the host."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 
+import msgspec
 from msgspec.structs import replace
 
 from agent.core.devices import covered, whole
@@ -18,6 +20,12 @@ class Occupancy:
         self._host = host
         self._holders = holders
         self._nudge = nudge
+
+    def recorded(self) -> dict[str, str]:
+        """The resource under which kubelet gave out each device, as far as that can be read."""
+        with suppress(OSError, msgspec.DecodeError):
+            return {device: holder.resource for holder in self._holders.recorded() for device in holder.devices}
+        return {}
 
     async def of(self, devices: Collection[str], uses: Mapping[str, Use], *, pods: bool = True) -> list[Holder]:
         found = await self._pods(set(devices)) if devices and pods else []

@@ -1,4 +1,4 @@
-"""`plan` and `apply` on one host, with no cluster and no daemon."""
+"""`plan`, `apply` and `restore` on one host, with no cluster and no daemon."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -51,19 +51,24 @@ async def plan_host(
     return result
 
 
-async def apply_host(agent: Agent, specs: Sequence[NodeSpec], wait_seconds: float) -> list[Change]:
-    """What could not be done. The same executor as the daemon's does the work, so the same rules hold."""
+async def apply_host(agent: Agent, specs: Sequence[NodeSpec | None], wait_seconds: float) -> list[Change]:
+    """What could not be done. The same executor as the daemon's does the work, so the same rules hold.
+
+    With no spec, a family's saved one is restored; and a card that is not ready yet is waited for.
+    """
 
     def changes() -> list[Change]:
         return [change for cards in agent.families for change in cards.changes()]
 
-    def at_rest(*unfinished: str) -> bool:
-        return all(cards.answered for cards in agent.families) and not any(c.phase in unfinished for c in changes())
+    def at_rest() -> bool:
+        return not any(cards.busy for cards in agent.families)
 
     async with agent.running():
         for cards, spec in zip(agent.families, specs, strict=True):
             cards.order(spec, 1)
-        await agent.until(lambda: at_rest("Applying"))
-        await agent.until(lambda: at_rest("Applying", "Waiting"), wait_seconds)
-        await agent.until(lambda: at_rest("Applying"))
+        await agent.until(at_rest)
+        await agent.until(
+            lambda: at_rest() and not any(c.phase == "Waiting" or not any(specs) for c in changes()), wait_seconds
+        )
+        await agent.until(at_rest)
         return changes()

@@ -1,7 +1,7 @@
 """Finds the container behind a PreStartContainer call, which names only devices."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from time import CLOCK_BOOTTIME, clock_gettime
 from typing import TypeVar
@@ -35,7 +35,9 @@ class ClusterWorkloads:
         if any(variables(each) != variables(containers[0]) for each in containers):
             await asyncio.sleep(_STATUS_SECONDS)
             pod, containers = await self._holder(resource, ids)
-            containers = [_next_to_start(pod, containers)]
+            containers = [
+                _next_to_start(pod, containers, lambda name: self._holders.was_created(pod.metadata.uid, name))
+            ]
         return Starting(namespace=pod.metadata.namespace, pod=pod.metadata.name, variables=variables(containers[0]))
 
     async def _holder(self, resource: str, ids: Collection[str]) -> tuple[Pod, list[Container]]:
@@ -49,20 +51,22 @@ class ClusterWorkloads:
         ]
 
 
-def _next_to_start(pod: Pod, containers: Sequence[Container]) -> Container:
+def _next_to_start(pod: Pod, containers: Sequence[Container], was_created: Callable[[str], bool]) -> Container:
     """Init containers run again in a new sandbox, and so after a reboot."""
-    booted = datetime.now(UTC) - timedelta(seconds=clock_gettime(CLOCK_BOOTTIME))
+    since = datetime.now(UTC) - timedelta(seconds=clock_gettime(CLOCK_BOOTTIME))
     new_sandbox = any((c.type, c.status) == ("PodReadyToStartContainers", "False") for c in pod.status.conditions)
     states = {each.name: each.state for each in pod.status.init_container_statuses}
     for container in containers[:-1]:
         state = states.get(container.name, {})
-        if "running" in state:
+        unstarted = (
+            state.get("waiting", {"reason": "PodInitializing"} if not state else {}).get("reason") == "PodInitializing"
+        )
+        # If it is the one after all, this failure becomes its reason for waiting, and the next try gets past here.
+        if "running" in state or (unstarted and not new_sandbox and was_created(container.name)):
             raise RootportError(f"the status of {pod} does not show yet that {container.name} has ended")
         ended = state.get("terminated", {})
-        if (
-            new_sandbox
-            or ended.get("exitCode") != 0
-            or (parse_timestamp(ended.get("finishedAt") or "") or booted) <= booted
-        ):
+        finished = parse_timestamp(ended.get("finishedAt") or "")
+        if new_sandbox or ended.get("exitCode") != 0 or finished is None or finished < since:
             return container
+        since = finished
     return containers[-1]

@@ -138,6 +138,11 @@ class Nics(Hardware):
         with self._machine.locked():
             self._update(self._existing(name), sim_route=ipaddress.ip_network(destination), flags="0x1003")
 
+    def count_traffic(self, address: str, size: int) -> None:
+        """One packet each way."""
+        with self._machine.locked():
+            self._machine.put(f"{DEVICES}/{address}", sim_bytes=size)
+
     def move_to_pod(self, address: str) -> None:
         """As a CNI plugin does: the interface and any RDMA device leave this namespace, and an empty net/ stays."""
         with self._machine.locked():
@@ -223,16 +228,22 @@ class Nics(Hardware):
     def _get_link(self, request: Any) -> bytes:
         name = self._name(request["index"])
         address = self._machine.read(f"{_NET}/{name}/sim_function")
-        attributes: dict[str, object] = {"IFLA_IFNAME": name}
-        nic = self._machine.card(address)
-        if nic and nic.admin_macs and (request.get_attr("IFLA_EXT_MASK") or 0) & 1:
-            vfs = pci.virtual_functions(self._machine, address)
-            macs = ([["IFLA_VF_MAC", {"vf": index, "mac": self._admin_mac(vf)}]] for index, vf in vfs.items())
-            attributes["IFLA_NUM_VF"] = len(vfs)
-            attributes["IFLA_VFINFO_LIST"] = {"attrs": [["IFLA_VF_INFO", {"attrs": mac}] for mac in macs]}
+        nic, mask = self._machine.card(address), request.get_attr("IFLA_EXT_MASK") or 0
+        body = struct.pack("=BxHiII", 0, 1, request["index"], 0, 0) + _attribute(3, f"{name}\0".encode())
+        if nic and nic.admin_macs and mask & 1:
+            vfs = pci.virtual_functions(self._machine, address).items()
+            body += _attribute(22, b"".join(self._vf_info(*vf, statistics=not mask & 8) for vf in vfs))
         if nic and nic.alt_names:
-            attributes["IFLA_PROP_LIST"] = {"attrs": [["IFLA_ALT_IFNAME", alt] for alt in nic.alt_names]}
-        return encode(ifinfmsg, rtnl.RTM_NEWLINK, 0, attributes, index=request["index"])
+            body += _attribute(52, b"".join(_attribute(53, f"{alt}\0".encode()) for alt in nic.alt_names))
+        return struct.pack("=IHHII", 16 + len(body), rtnl.RTM_NEWLINK, 0, 0, 0) + body
+
+    def _vf_info(self, index: int, address: str, *, statistics: bool) -> bytes:
+        info = _attribute(1, struct.pack("=I32s", index, bytes.fromhex(self._admin_mac(address).replace(":", ""))))
+        if statistics:
+            size = int(self._machine.read_optional(f"{DEVICES}/{address}/sim_bytes") or 0)
+            counts = (bool(size), bool(size), size, size)  # Packets, then bytes; each in, then out.
+            info += _attribute(8, b"".join(_attribute(n, struct.pack("=Q", count)) for n, count in enumerate(counts)))
+        return _attribute(1, info)
 
     def _set_link(self, request: Any) -> None:
         machine, name = self._machine, self._name(request["index"])
@@ -281,3 +292,7 @@ class Nics(Hardware):
         attributes = {"RTA_OIF": index, "RTA_DST": str(network.network_address)}
         header = {"family": request["family"], "dst_len": network.prefixlen, "table": 254, "proto": _STATIC}
         return [encode(rtmsg, rtnl.RTM_NEWROUTE, 0, attributes, **header)]
+
+
+def _attribute(kind: int, value: bytes) -> bytes:
+    return struct.pack("=HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)

@@ -1,6 +1,7 @@
 """Eight simulated H100s behind a real kubelet, containerd and API server."""
 
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -119,7 +120,7 @@ def test_a_resource_that_kubelet_has_from_a_plugin_of_any_name_is_not_registered
     # A second agent stands in for it. Its socket gets another name, once kubelet has connected.
     rival = cluster.daemons.start("agent", *other.arguments, "--config-dir", policies, "--run-dir", tmp_path)
     cluster.expect_allocatable(**{GPU: 2})
-    subprocess.run(["kill", "-STOP", str(rival.pid)], check=True)
+    rival.signal(signal.SIGSTOP)
     [socket] = Path("/var/lib/kubelet/device-plugins").glob("rootport-gpu-*")
     socket.rename(socket.with_name("other.sock"))
     cluster.apply(gpus("p", 1, mig={"7g.80gb": 1}))

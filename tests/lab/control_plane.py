@@ -105,6 +105,7 @@ class ControlPlane:
             # Only the node lifecycle controller would lift the taint that this puts on a new node.
             "--disable-admission-plugins=TaintNodesByCondition",
             "--allow-privileged",
+            "--enable-aggregator-routing",  # Webhooks go straight to a Service's pods, since there is no kube-proxy.
             "--kubelet-preferred-address-types=InternalIP",
             f"--audit-policy-file={self.dir / 'audit-policy.json'}",
             f"--audit-log-path={self.dir / 'audit.log'}",

@@ -17,9 +17,8 @@ class Archive:
         self._debs = scratch / "cache/archives"
         for directory in (self._debs / "partial", scratch / "lists/partial", scratch / "none"):
             directory.mkdir(parents=True)
-        mirror = _mirror()
         sources = scratch / "sources.list"
-        sources.write_text("".join(f"deb [signed-by={KEYRING}] {mirror} {suite} main\n" for suite in suites))
+        sources.write_text("".join(f"deb [signed-by={KEYRING}] {mirror()} {suite} main\n" for suite in suites))
         self._options = [
             f"-oDir::Etc::SourceList={sources}",
             f"-oDir::Etc::SourceParts={scratch / 'none'}",
@@ -54,7 +53,7 @@ class Archive:
             deb.unlink()
 
 
-def _mirror():
+def mirror():
     query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"]
     if not output(*query):
         # A fresh machine has no lists yet. Unrelated sources may fail, so only the result counts.

@@ -25,10 +25,12 @@ class Guest(Node):
     """The guest sees the host's files at their own paths, and caches them; what it writes, only it sees.
 
     The exception is the control plane's directory, which both sides read and write.
+    With `systemd`, that is process 1, and a few directories are kept below `disk` for the next guest of the same name.
     """
 
-    def __init__(self, control_plane, name="guest", nics=2, status_period="1s"):
+    def __init__(self, control_plane, name="guest", nics=2, status_period="1s", *, systemd=False):
         super().__init__(control_plane, name, status_period)
+        self._systemd = systemd
         subnet = next(_subnets)
         self.address = f"198.19.{subnet}.2"
         self.kubeconfig = control_plane.kubeconfig
@@ -42,7 +44,7 @@ class Guest(Node):
         require_lab()
         if reason := programs.missing("guest"):
             raise RuntimeError(reason)
-        self.dir.mkdir(exist_ok=True)
+        self.dir.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             _ip("tuntap", "add", self._tap, "mode", "tap")
             stack.callback(_ip, "link", "delete", self._tap)
@@ -112,6 +114,7 @@ class Guest(Node):
             "ADDRESS": self.address,
             "GATEWAY": self._gateway,
             "PORT": PORT,
+            "DISK": self.dir / "disk" if self._systemd else "",
             "SHARED": self.control_plane.dir,
             "PYTHON": sys.executable,
             "SERVER": CHECKOUT / "tests/lab/guest_server.py",

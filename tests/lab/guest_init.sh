@@ -21,7 +21,13 @@ hostname "$NAME"
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro root /host
 mount -t tmpfs -o mode=755 tmpfs /scratch
 mkdir /scratch/upper /scratch/work
-mount -t overlay -o lowerdir=/host,upperdir=/scratch/upper,workdir=/scratch/work overlay /guest
+lower=/host
+if [ "$DISK" ]; then
+    mkdir /systemd
+    mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro systemd /systemd
+    lower=/systemd:/host
+fi
+mount -t overlay -o "lowerdir=$lower",upperdir=/scratch/upper,workdir=/scratch/work overlay /guest
 for directory in run var/lib var/log; do mount -t tmpfs -o mode=755 tmpfs "/guest/$directory"; done
 mkdir -p "/guest$SHARED" /guest/run/cdi
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 shared "/guest$SHARED"
@@ -40,6 +46,28 @@ for directory in proc sys dev; do mount --move "/$directory" "/guest/$directory"
 mkdir -p /guest/usr/lib/modules
 ln -sfn "$MODULES" "/guest/usr/lib/modules/$(uname -r)"
 ln -sf "$MODPROBE" /guest/usr/sbin/modprobe
+
+if [ "$DISK" ]; then
+    for directory in etc/systemd/system etc/rootport usr/local/bin var/lib/rootport; do
+        mkdir -p "/guest$DISK/$directory" "/guest/$directory"
+        mount --bind "/guest$DISK/$directory" "/guest/$directory"
+    done
+    rm -f /guest/.dockerenv  # Or systemd would take this for a container.
+    : >/guest/etc/fstab
+    echo 0123456789abcdef0123456789abcdef >/guest/etc/machine-id
+    # Only what the units need; the rest costs minutes under emulation.
+    units=/guest/usr/lib/systemd/system
+    mkdir /keep
+    for unit in systemd-journald systemd-udevd systemd-udev-trigger; do ln -s "../$unit.service" /keep/; done
+    rm -r $units/sysinit.target.wants $units/multi-user.target.wants /guest/usr/lib/systemd/system-generators
+    cp -a /keep $units/sysinit.target.wants
+    ln -s ../lab.service $units/sysinit.target.wants/
+    printf '[Unit]\nDefaultDependencies=no\n[Service]\nStandardOutput=file:/dev/console\nEnvironment=PATH=%s\nExecStart=%s\n' \
+        "$GUEST_PATH" "$PYTHON -I -S $SERVER $PORT" >$units/lab.service
+    # Its rules would rename the interfaces, and load a driver for everything.
+    rm -r /guest/usr/lib/udev/rules.d
+    exec /bin/busybox switch_root /guest /usr/lib/systemd/systemd --unit=multi-user.target --show-status=no
+fi
 
 # The shell stays as process 1 to reap orphans. If it ends, the kernel panics and QEMU exits.
 export PATH="$GUEST_PATH" HOME=/root LANG=C.UTF-8

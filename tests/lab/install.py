@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import functools
+import os
 import platform
 import shlex
 import shutil
@@ -11,7 +12,7 @@ import sys
 import time
 
 from tests.lab import programs
-from tests.lab.debian import Archive
+from tests.lab.debian import Archive, mirror
 
 SCRATCH = programs.CACHE / "scratch"
 
@@ -56,13 +57,12 @@ def wrap(bundle, name, *arguments):
     script.chmod(0o755)
 
 
-def install_kubernetes(bundle):
+def from_conda(bundle, *packages):
     try:
         import rattler
     except ImportError:
         raise SystemExit("fetching Kubernetes from conda-forge needs py-rattler: pip install py-rattler") from None
-    version = bundle.name.removeprefix("kubernetes-")
-    specs = [f"kubernetes-{part} =={version}" for part in ("server", "node", "client")]
+    specs = [f"{package} =={bundle.name.partition('-')[2]}" for package in packages]
 
     async def fetch():
         gateway = rattler.Gateway(cache_dir=SCRATCH / "repodata")
@@ -72,6 +72,39 @@ def install_kubernetes(bundle):
         await rattler.install(records, bundle, cache_dir=SCRATCH / "conda", show_progress=False)
 
     asyncio.run(fetch())
+
+
+def install_helm(bundle):
+    from_conda(bundle, "kubernetes-helm")
+    link(bundle, "helm")
+
+
+def install_builder(bundle):
+    """buildah, and a Debian to stand for the Dockerfile's base image, which cannot be pulled."""
+    source = archive(own_suite())
+    source.unpack(["buildah", "mmdebstrap"], bundle)
+    source.unpack_dependencies(["buildah"], bundle)
+    wrap(bundle, "buildah")
+    slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale", "info")]
+    options = ["--quiet", "--variant=apt", "--dpkgopt=force-unsafe-io", *slim]
+    argv = ["unshare", "-m", "mmdebstrap", *options, "trixie", bundle / "base.tar", mirror()]
+    subprocess.run(argv, env=os.environ | {"PATH": f"{bundle / 'usr/bin'}:{os.environ['PATH']}"}, check=True)
+
+
+def install_systemd(bundle):
+    """To lay over the guest's root, where /bin, /sbin and /lib are links into /usr."""
+    source, root = archive(own_suite()), bundle / "root"
+    packages = ["systemd", "libsystemd-shared", "udev"]
+    source.unpack(packages, root)
+    source.unpack_dependencies(packages, root)
+    for name in ("bin", "sbin", "lib"):
+        if (root / name).exists():
+            subprocess.run(["cp", "-a", "--remove-destination", root / name, root / "usr"], check=True)
+            shutil.rmtree(root / name)
+
+
+def install_kubernetes(bundle):
+    from_conda(bundle, "kubernetes-server", "kubernetes-node", "kubernetes-client")
     link(bundle, "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubelet", "kubectl")
 
 
@@ -113,6 +146,9 @@ INSTALLERS = {
     programs.KUBERNETES: install_kubernetes,
     programs.TOOLS: install_tools,
     programs.RUNTIME: install_runtime,
+    programs.HELM: install_helm,
+    programs.BUILDER: install_builder,
+    programs.SYSTEMD: install_systemd,
     programs.QEMU: install_qemu,
     programs.KERNEL: install_kernel,
 }

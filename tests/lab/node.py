@@ -73,8 +73,12 @@ class Node:
 
         until(booted, 120, "containerd")
         self.launch_kubelet()
-        self._output([*CTR, "images", "import", f"--snapshotter={snapshotter}", self.dir / "image.tar"])
+        self._snapshotter = snapshotter
+        self.import_image(self.dir / "image.tar")
         self._wait_until_ready()
+
+    def import_image(self, archive):
+        self._output([*CTR, "images", "import", f"--snapshotter={self._snapshotter}", archive])
 
     def launch_kubelet(self):
         """Does not wait, and so needs no API server."""
@@ -125,7 +129,7 @@ class LocalNode(Node):
         self.dir.mkdir(exist_ok=True)
         with contextlib.ExitStack() as stack:
             for directory in self.STATE:
-                mount("--mkdir", "-t", "tmpfs", "-o", "mode=755", "tmpfs", directory)
+                mount("--mkdir", "--make-shared", "-t", "tmpfs", "-o", "mode=755", "tmpfs", directory)
                 stack.callback(self._output, ["umount", "--no-mtab", "--lazy", directory])
             stack.callback(self._unregister)
             stack.callback(self._shut_down)

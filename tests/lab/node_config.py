@@ -1,6 +1,8 @@
 """Configuration of containerd and kubelet, the same on the local node and in the guest."""
 
 import json
+import shutil
+from pathlib import Path
 
 from tests.lab import image
 
@@ -24,6 +26,7 @@ restrict_oom_score_adj = true
 enable_cdi = true
 cdi_spec_dirs = ["/var/run/cdi"]
 cni.conf_dir = "{cni}"
+cni.bin_dir = "{cni}"
 
 [plugins."io.containerd.grpc.v1.cri".containerd]
 snapshotter = "{snapshotter}"
@@ -31,8 +34,7 @@ runtimes.runc.runtime_type = "io.containerd.runc.v2"
 runtimes.runc.options.BinaryName = "{runc}"
 """
 
-# Enough for the node to be Ready. No plugin is installed, so pods must use the host's network.
-CNI = {"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "loopback"}]}
+CNI = {"cniVersion": "1.0.0", "name": "lab", "plugins": [{"type": "lab"}]}
 
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -59,6 +61,8 @@ def containerd_command(directory, *, runc, snapshotter):
     cni = directory / "cni"
     cni.mkdir(exist_ok=True)
     (cni / "lab.conflist").write_text(json.dumps(CNI))
+    for name in ("lab", "loopback"):
+        shutil.copy(Path(__file__).with_name("cni.sh"), cni / name)
     config = directory / "containerd.toml"
     config.write_text(CONTAINERD.format(image=image.NAME, cni=cni, runc=runc, snapshotter=snapshotter))
     return ["containerd", f"--config={config}"]

@@ -36,6 +36,9 @@ class Process:
             self.kill()
             raise AssertionError(f"{self.argv[0]} ignored SIGTERM for {timeout} s; see {self.log_path}") from None
 
+    def signal(self, number):
+        self._child.send_signal(number)
+
     def kill(self):
         self._child.kill()
         return self._child.wait()

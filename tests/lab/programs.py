@@ -12,12 +12,15 @@ CACHE = Path(os.environ.get("ROOTPORT_LAB") or Path.home() / ".cache/rootport-la
 KUBERNETES = CACHE / "kubernetes-1.34.3"
 TOOLS = CACHE / "tools-1"
 RUNTIME = CACHE / "runtime-1"
+HELM = CACHE / "helm-4.1.3"
+BUILDER = CACHE / "builder-1"
+SYSTEMD = CACHE / "systemd-1"
 QEMU = CACHE / "qemu-1"
 KERNEL = CACHE / "kernel-1"
 
 LANES = {
-    "cluster": [KUBERNETES, TOOLS, RUNTIME],
-    "guest": [KUBERNETES, TOOLS, RUNTIME, QEMU, KERNEL],
+    "cluster": [KUBERNETES, TOOLS, RUNTIME, HELM, BUILDER],
+    "guest": [KUBERNETES, TOOLS, RUNTIME, HELM, BUILDER, QEMU, KERNEL, SYSTEMD],
 }
 
 # Runs a command in new network, mount and PID namespaces, which end when the caller does.

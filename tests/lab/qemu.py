@@ -46,6 +46,7 @@ def command(*, initramfs, shared, tap, qmp_socket, nics):
         ("-device", "virtio-rng-pci"),
         ("-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"),
         ("-virtfs", f"local,path={shared},mount_tag=shared,security_model=none"),
+        ("-virtfs", f"local,path={programs.SYSTEMD / 'root'},mount_tag=systemd,security_model=none,readonly=on"),
         ("-netdev", f"tap,id=mgmt,ifname={tap},script=no,downscript=no"),
         ("-device", "virtio-net-pci,netdev=mgmt,romfile="),
     ]

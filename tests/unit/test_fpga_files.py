@@ -197,6 +197,7 @@ def test_aliases_are_summed_and_other_variables_stay_as_they_are():
         ({"wanted": {AF: 1}, "aliases": []}, "no such resource"),
         ({"wanted": {"nlb3": 1, "dev": 1}}, "different modes"),
         ({"wanted": {"nlb3": 1, AF: 1}}, "different modes"),
+        ({"wanted": {"dev": 1}, "env": pair(1, OPENCL)}, "does not map function"),
         ({"wanted": {"odd": 1}}, "unknown mode"),
         ({"wanted": {"twice": 1}}, "both have that name"),
         ({"wanted": {REGION: 1}, "env": pair(1, OPENCL)}, "does not map function"),

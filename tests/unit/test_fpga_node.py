@@ -8,7 +8,7 @@ import pytest
 
 from agent.core.errors import RootportError
 from agent.core.workloads import Starting
-from agent.fpga.api import FpgaSpec
+from agent.fpga.api import FpgaSpec, af_resource
 from agent.fpga.node import FpgaNode
 from agent.host import pci
 from tests.lab.wait import until
@@ -130,9 +130,10 @@ def test_only_what_is_not_loaded_is_programmed(tmp_path, layout):
     for functions, total, result in (
         ([LOADED], 0, [LOADED] * 3),
         ([OTHER, LOADED, OTHER], 2, [LOADED, OTHER, OTHER]),
-        (["aa" * 20], 3, [OPENCL, OTHER, OTHER]),
         (["aa" * 20, OTHER], 3, [OPENCL, OTHER, OTHER]),
-        (["bb" * 20], 4, [OPENCL, OTHER, OTHER]),
+        (["aa" * 20, OTHER], 3, [OPENCL, OTHER, OTHER]),
+        (["bb" * 20, OTHER], 4, [OPENCL, OTHER, OTHER]),
+        ([OTHER], 5, [OTHER] * 3),  # A spare port keeps no function that the namespace does not map.
     ):
         asyncio.run(bench.start(*functions))
         assert (bench.programmed, loaded(bench.host)) == (total, result)
@@ -180,3 +181,18 @@ def test_a_retry_joins_the_programming_that_a_deadline_left_running(tmp_path):
 
     asyncio.run(kubelet())
     assert (bench.programmed, loaded(bench.host)) == (1, [OTHER])
+
+
+def test_a_held_port_that_is_reprogrammed_enters_no_other_pool_even_after_a_restart(make_site):
+    site = make_site(cards({}))
+    site.want(fpgas("af"))
+    site.start()
+    site.kubelet.expect(AF, [port := f"{A}-port0"])
+    site.kubelet.admit("holder", AF, port)
+    site.agent.kill()
+    next(site.host.devices.glob(f"{A}/fpga_region/*/dfl-port.0/afu_id")).write_text(OTHER)
+    site.restart()
+    until(lambda: site.kubelet.health(AF) == {port: "Unhealthy"})
+    assert set(site.kubelet.connections) == {AF}
+    site.kubelet.end("holder")
+    site.kubelet.expect(af_resource(INTERFACE, OTHER), [port])

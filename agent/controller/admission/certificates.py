@@ -18,14 +18,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from agent.controller.admission import NAME, Options
 from agent.core.errors import InputError
-from agent.core.meta import Object, Resource
+from agent.core.meta import Object
 from agent.host.files import CONTENTS, watch
 from agent.kube.cache import Cache
+from agent.kube.client import SECRETS
 from agent.kube.queue import WorkQueue
 from agent.kube.services import Cluster, Service
 
 log = logging.getLogger(__name__)
-SECRETS = Resource(api_version="v1", name="Secret", plural="secrets")
 _FORMAT = "1"
 
 

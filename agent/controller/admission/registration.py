@@ -4,16 +4,12 @@ import asyncio
 import base64
 from collections.abc import Sequence
 
-import msgspec
-
 from agent.controller.admission import CONFIGURATIONS, NAME, Options
 from agent.controller.admission.certificates import Certificate
 from agent.core.meta import Json, Object
 from agent.kube.cache import Cache
 from agent.kube.queue import WorkQueue
 from agent.kube.services import Cluster, Hook
-
-_FIRST_WITH_CONDITIONS = 28
 
 
 class _Configuration(Object, frozen=True, kw_only=True):
@@ -46,21 +42,20 @@ class Registration:
         await self._queue.run(self._register, workers=1)
 
     async def _register(self, _: str) -> None:
-        version = msgspec.json.decode(await self._cluster.client.request("GET", "/version"))
-        # An older server would drop the conditions, and then send us every pod.
-        conditions = int(version["minor"].rstrip("+") or 0) >= _FIRST_WITH_CONDITIONS
         for validating, cache in enumerate(self.caches):
             found = cache.items.get(NAME)
             old = found.webhooks if found else []
             theirs = next((bundle for each in old if (bundle := each["clientConfig"].get("caBundle"))), "")
             bundle = base64.b64encode(self._certificate.bundle).decode() or theirs
-            wanted = [self._webhook(hook, bundle, conditions) for hook in self._hooks if hook.validates == validating]
+            # A server that drops the conditions sends us every pod, so fail closed only once it has kept them.
+            chosen = {each["name"] for each in old if each.get("matchConditions")}
+            wanted = [self._webhook(hook, bundle, chosen) for hook in self._hooks if hook.validates == validating]
             if found is None:
                 await cache.create(NAME, {"webhooks": wanted})
             elif len(old) != len(wanted) or any(not a.items() >= b.items() for a, b in zip(old, wanted, strict=True)):
                 await cache.patch(NAME, {"webhooks": wanted})
 
-    def _webhook(self, hook: Hook, bundle: str, conditions: bool) -> Json:
+    def _webhook(self, hook: Hook, bundle: str, chosen: set[str]) -> Json:
         """With the server's defaults spelt out, so that it compares equal to what is stored."""
         service = {"name": NAME, "namespace": self._cluster.namespace, "path": f"/{hook.name}", "port": 443}
         target: Json = (
@@ -83,8 +78,8 @@ class Registration:
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "timeoutSeconds": 5,
-            "failurePolicy": "Fail" if hook.required and conditions else "Ignore",
+            "failurePolicy": "Fail" if hook.required and f"{hook.name}.rootport.dev" in chosen else "Ignore",
         }
-        if hook.condition and conditions:
+        if hook.condition:
             webhook["matchConditions"] = [{"name": "uses-rootport", "expression": hook.condition}]
         return webhook if hook.validates else webhook | {"reinvocationPolicy": "IfNeeded"}

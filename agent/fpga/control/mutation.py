@@ -72,7 +72,9 @@ def _container(container: Json, aliases: Sequence[Alias], namespace: str) -> Non
         raise InputError("it asks for FPGAs of different modes", remedy="use one mode in each container")
 
     env, pairs = container.get("env") or [], []
-    if any(alias is None and name.startswith(region_resource("")) for name, _, alias in asked):
+    if modes == {"regiondevel"} or any(
+        alias is None and name.startswith(region_resource("")) for name, _, alias in asked
+    ):
         # With a region's own name, the variables choose the bitstream.
         pairs = requested({each["name"]: each.get("value", "") for each in env})
         require_mapped(pairs, list(aliases), namespace)

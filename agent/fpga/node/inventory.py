@@ -21,6 +21,7 @@ class Notes(Model, frozen=True, kw_only=True):
     """A crashed card reads as all ones, and resource names are made from these."""
 
     interface_id: str = ""
+    indexes: dict[str, int] = {}  # By port name.
     afu_ids: dict[int, str] = {}
     images: dict[int, tuple[str, str]] = {}  # The AOCX that we put in each port, and the function that it shows as.
 
@@ -66,8 +67,13 @@ def _port(host: Host, address: str, name: str, path: str, known: Notes) -> Port:
 
 def observe(host: Host, address: str, notebook: Notebook[Notes]) -> FpgaStatus:
     card = pci.read_steadily(host, address, "FPGA", lambda: _read(host, address, notebook.read(address)))
-    afu_ids = {port.index: port.afu_id for port in card.ports}
-    notebook.edit(address, lambda old: replace(old, interface_id=card.interface_id, afu_ids=old.afu_ids | afu_ids))
+    afu_ids, indexes = {p.index: p.afu_id for p in card.ports}, {p.name: p.index for p in card.ports}
+    notebook.edit(
+        address,
+        lambda old: replace(
+            old, interface_id=card.interface_id, afu_ids=old.afu_ids | afu_ids, indexes=old.indexes | indexes
+        ),
+    )
     return card
 
 
@@ -76,14 +82,27 @@ def _read(host: Host, address: str, known: Notes) -> FpgaStatus:
     vendor, device = (pci.read_id(host, address, name) for name in ("vendor", "device"))
     fme, fme_path = next(_children(host, address, "fme"), ("", ""))
     functions = (address, *pci.virtual_functions(host, address).values())
-    ports = [_port(host, each, *found, known) for each in functions for found in _children(host, each, "port")]
+    # The DFL driver keeps the interface id that it first read. Every other number is read from the card each time.
     interface, problem = _interface(host, fme_path) if fme else "", ""
+    crashed = interface == _CRASHED or bool(
+        fme and host.read_optional(f"{fme_path}/bitstream_id") == f"0x{_CRASHED[:16]}"
+    )
+    found = [(each, *child) for each in functions for child in _children(host, each, "port")]
+    if crashed:
+        indexes = ((each, name, known.indexes[name]) for each, name, _ in found if name in known.indexes)
+        ports = [
+            Port(index=i, name=name, pci_address=each, afu_id=known.afu_ids.get(i, "")) for each, name, i in indexes
+        ]
+    else:
+        ports = [_port(host, *each, known) for each in found if host.exists(f"{each[2]}/id")]
     if not fme:
         problem = "it has no management engine; load dfl_fme" if driver else "it has no driver; load dfl_pci"
     elif not interface:
         problem = "it has no interface id; load dfl_fme_mgr, dfl_fme_br and dfl_fme_region"
-    elif interface == _CRASHED:
+    elif crashed:
         problem = "it has crashed; reset the card, or reboot the node"
+    elif len(ports) < len(found):
+        problem = "a port has no driver; load dfl_afu"
     return FpgaStatus(
         pci_address=address,
         vendor=vendor,

@@ -46,7 +46,7 @@ def devices(card: FpgaStatus, spec: FpgaSpec, locate: Callable[[str], str]) -> l
         ]
     # A port whose function is broken can still be programmed, so only the card's own health counts.
     names = [*(port.name for port in card.ports), *[card.fme] * (spec.mode == "regiondevel" and bool(card.fme))]
-    problem = "" if card.ports else f"{card.pci_address} has no port; load dfl_afu"
+    problem = "" if card.ports else f"{card.pci_address} has no port; give it its VFs, or set numVfs: 0"
     return [device(card.pci_address, region_resource(card.interface_id), names, problem)]
 
 

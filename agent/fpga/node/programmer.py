@@ -1,8 +1,10 @@
 """Programs a container's regions just before it starts."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -11,7 +13,7 @@ from agent.core.errors import DeviceError, RootportError
 from agent.core.tasks import in_thread
 from agent.core.workloads import Workloads
 from agent.fpga import ioctls
-from agent.fpga.api import FUNCTION, Alias, FpgaStatus, Port, requested, require_mapped
+from agent.fpga.api import FUNCTION, Alias, FpgaStatus, Port, region_resource, requested, require_mapped
 from agent.fpga.node import inventory
 from agent.fpga.node.inventory import Notes
 from agent.fpga.store import Store
@@ -20,7 +22,6 @@ from agent.host.notes import Notebook
 from agent.host.processes import openers
 
 Pair = tuple[str, str]  # Interface and function.
-Job = tuple[tuple[str, ...], tuple[Pair, ...]]  # Cards, and what they are to hold.
 
 
 class Programmer:
@@ -30,7 +31,7 @@ class Programmer:
         self.record: Callable[[str, str], None] = lambda address, message: None
         self._host = host
         self._notebook = notebook
-        self._jobs: dict[Job, asyncio.Task[None]] = {}
+        self._jobs: set[asyncio.Task[None]] = set()
         self._locks: dict[str, asyncio.Lock] = {}
         self._busy: set[str] = set()
 
@@ -42,42 +43,56 @@ class Programmer:
         return address in self._busy
 
     async def prepare(self, devices: Sequence[Device]) -> None:
-        cards = tuple(sorted(device.card for device in devices if device.details["mode"] == "region"))
-        if not cards:
+        cards, resource = sorted(device.card for device in devices), devices[0].resource
+        # The scheduler cannot tell the modes apart, so a regiondevel card is programmed too if its container asks.
+        own = [device.card for device in devices if device.details["mode"] == "regiondevel"]
+        try:
+            if self.workloads is None:
+                raise RootportError(
+                    "with no cluster, nothing says which function is wanted; use mode af or regiondevel"
+                )
+            starting = await self.workloads.starting(resource, [device.id for device in devices], "FPGA_")
+        except RootportError:
+            if len(own) == len(cards):
+                return
+            raise
+        pairs = [pair for pair in requested(starting.variables) if region_resource(pair[0]) == resource]
+        if not pairs and len(own) == len(cards):
             return
-        if self.workloads is None:
-            raise RootportError("with no cluster, nothing says which function is wanted; use mode af or regiondevel")
-        starting = await self.workloads.starting(devices[0].resource, [device.id for device in devices], "FPGA_")
-        interface = devices[0].resource.rpartition("-")[2]
-        pairs = [pair for pair in requested(starting.variables) if pair[0] == interface]
         if not pairs:
             raise RootportError("the container names no function; ask for an AcceleratorFunction with mode: region")
         # Admission checked this too, but it can be passed by, and the mapping may have gone since.
-        require_mapped(pairs, await self.workloads.objects(FUNCTION, starting.namespace, Alias), starting.namespace)
-        job = (cards, tuple(pairs))
-        if job not in self._jobs:
-            self._jobs[job] = task = asyncio.create_task(self._run(job, f"pod {starting.namespace}/{starting.pod}"))
-            task.add_done_callback(lambda done: (self._jobs.pop(job), done.cancelled() or done.exception()))
-        # Kubelet gives up after 30 s and asks again. Programming must not stop halfway, nor start twice.
-        await asyncio.shield(self._jobs[job])
-
-    async def _run(self, job: Job, who: str) -> None:
+        aliases = await self.workloads.objects(FUNCTION, starting.namespace, Alias)
+        require_mapped(pairs, aliases, starting.namespace)
         async with AsyncExitStack() as stack:
-            for address in job[0]:
+            for address in cards:  # Kubelet's retry waits here, and then finds the function loaded.
                 await stack.enter_async_context(self._locks.setdefault(address, asyncio.Lock()))
                 stack.callback(self.notify, address)
                 stack.callback(self._busy.discard, address)
                 self._busy.add(address)
-            for card, port, function in await in_thread(lambda: self._outstanding(*job)):
+            for address in own:
+                self.forget(address)
+            who, mapped = f"pod {starting.namespace}/{starting.pod}", {each.spec.afu_id for each in aliases}
+            self._jobs.add(job := asyncio.create_task(self._run(stack.pop_all(), cards, pairs, mapped, who)))
+            job.add_done_callback(lambda done: (self._jobs.discard(done), done.cancelled() or done.exception()))
+        await asyncio.shield(job)  # Kubelet gives up after 30 s. Programming must not stop halfway.
+
+    async def _run(
+        self, locks: AsyncExitStack, cards: Sequence[str], pairs: Sequence[Pair], mapped: set[str], who: str
+    ) -> None:
+        async with locks:
+            for card, port, function in await in_thread(lambda: self._outstanding(cards, pairs, mapped)):
                 self.record(card.pci_address, f"program port {port.index} with {function}, for {who}")
-                await in_thread(lambda: self._program(card, port, function))  # noqa: B023
+                await in_thread(partial(self._program, card, port, function))
 
     def _holds(self, card: FpgaStatus, port: Port, function: str) -> bool:
         """OpenCL images share one function id, so for those only our own note can tell."""
         image = self._notebook.read(card.pci_address).images.get(port.index)
         return not port.problem and (port.afu_id == function or image == (function, port.afu_id))
 
-    def _outstanding(self, addresses: Sequence[str], pairs: Sequence[Pair]) -> list[tuple[FpgaStatus, Port, str]]:
+    def _outstanding(
+        self, addresses: Sequence[str], pairs: Sequence[Pair], mapped: set[str]
+    ) -> list[tuple[FpgaStatus, Port, str]]:
         cards = [inventory.observe(self._host, address, self._notebook) for address in addresses]
         for card in cards:
             if card.problem or card.interface_id != pairs[0][0]:
@@ -94,7 +109,13 @@ class Programmer:
                 free.remove(loaded)
             else:
                 missing.append(function)
-        return [(card, port, function) for (card, port), function in zip(free, missing, strict=False)]
+        # The container gets the spare ports too, and must not find another tenant's function in one.
+        free.sort(key=lambda each: any(self._holds(*each, function) for function in mapped))
+        spare = [each for each in free[len(missing) :] if not any(self._holds(*each, function) for function in mapped)]
+        return [
+            (card, port, function)
+            for (card, port), function in zip(free, missing + [pairs[0][1]] * len(spare), strict=False)
+        ]
 
     def _program(self, card: FpgaStatus, port: Port, function: str) -> None:
         address, node, operation = card.pci_address, f"/dev/{port.name}", f"program {port.name} with {function}"
@@ -103,6 +124,8 @@ class Programmer:
             raise DeviceError(address, operation, f"{users[0][1]} still has it open", remedy="end that process")
         self._note(address, port.index, None)
         try:
+            # The driver also knows of a process that has mapped the port and closed it.
+            os.close(os.open(self._host.outer().locate(node), os.O_RDWR | os.O_EXCL))
             ioctls.program(self._host, card.fme, port.index, bitstream.payload)
         except OSError as error:
             raise DeviceError.of(address, operation, error, "check dmesg, and the bitstream") from error

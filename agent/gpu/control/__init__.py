@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from agent.core.family import Compiled, ControlFamily, Outcome
-from agent.core.meta import Labels, has_labels
+from agent.core.meta import Json, Labels, Metadata, has_labels
 from agent.core.selection import assign, frozen
 from agent.core.settings import Inputs
 from agent.core.state import PoolStatus, Progress
@@ -25,6 +25,9 @@ class GpuControl(ControlFamily):
     api = API
     node_labels: tuple[str, ...] = ()
     inventory_type = Inventory
+
+    def parting_patch(self, node: Metadata) -> Json:
+        return gpu_labels.resumption(node) if gpu_labels.PAUSED_BY_US in node.annotations else {}
 
     def may_select(self, policy: Policy, labels: Labels) -> bool:
         return has_labels(labels, {k: v for k, v in policy.node_selector.items() if k not in gpu_labels.RESTATED})

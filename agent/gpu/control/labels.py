@@ -4,10 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from agent.core.meta import Labels
+from agent.core.meta import Json, Labels, Metadata
 from agent.gpu.api import AMD, INTEL, NVIDIA, GpuIdentity, Spec
 
 DEPLOY = "nvidia.com/gpu.deploy."
+PAUSED_BY_US = "rootport.dev/paused-monitors"  # The labels to put back. The MIG manager uses the same value.
+PAUSED = "paused-for-mig-change"
+MONITORS = tuple(DEPLOY + name for name in ("dcgm", "dcgm-exporter", "gpu-feature-discovery", "nvsm"))
 _PREFIX = "nvidia.com/"
 _PRODUCT, _COUNT, _MEMORY = (f"{_PREFIX}gpu.{name}" for name in ("product", "count", "memory"))
 RESTATED = (_PRODUCT, _COUNT, _MEMORY)  # Sharing and `single` naming make these describe something else.
@@ -96,3 +99,12 @@ def offered(hardware: Labels, gpus: Sequence[GpuIdentity], spec: Spec, labels: L
     if suffix and _PRODUCT in found:
         found[_PRODUCT] = _value(found[_PRODUCT][: 63 - len(suffix)] + suffix)
     return found
+
+
+def resumption(node: Metadata) -> Json:
+    """The patch for the metadata that ends our pause. A driver upgrade may have added its own to the value."""
+    labels = {}
+    for key in node.annotations.get(PAUSED_BY_US, "").split(","):
+        if key in MONITORS and (value := node.labels.get(key, "")).startswith(PAUSED):
+            labels[key] = value.removeprefix(PAUSED).lstrip("_") or "true"
+    return {"labels": labels, "annotations": {PAUSED_BY_US: None}}

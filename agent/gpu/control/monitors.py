@@ -4,23 +4,10 @@ from typing import Any
 
 from agent.core.meta import Json
 from agent.gpu.api import API
-from agent.gpu.control.labels import DEPLOY
+from agent.gpu.control.labels import MONITORS, PAUSED, PAUSED_BY_US, resumption
 from agent.kube.objects import Node, State
 from agent.kube.queue import WorkQueue
 from agent.kube.services import Cluster, Service
-
-PAUSED_BY_US = "rootport.dev/paused-monitors"  # The labels to put back. The MIG manager uses the same value.
-_PAUSED = "paused-for-mig-change"
-_MONITORS = tuple(DEPLOY + name for name in ("dcgm", "dcgm-exporter", "gpu-feature-discovery", "nvsm"))
-
-
-def resumption(node: Node) -> Json:
-    """The patch for the metadata that ends our pause. A driver upgrade may have added its own to the value."""
-    labels = {}
-    for key in node.metadata.annotations.get(PAUSED_BY_US, "").split(","):
-        if key in _MONITORS and (value := node.metadata.labels.get(key, "")).startswith(_PAUSED):
-            labels[key] = value.removeprefix(_PAUSED).lstrip("_") or "true"
-    return {"labels": labels, "annotations": {PAUSED_BY_US: None}}
 
 
 class Monitors(Service):
@@ -47,10 +34,10 @@ class Monitors(Service):
         ours = node.metadata.annotations.get(PAUSED_BY_US)
         patch: Json = {}
         if not _asks(self._states.items.get(name)):
-            patch = {} if ours is None else resumption(node)
-        elif running := [key for key in _MONITORS if node.metadata.labels.get(key) == "true"]:
+            patch = {} if ours is None else resumption(node.metadata)
+        elif running := [key for key in MONITORS if node.metadata.labels.get(key) == "true"]:
             record = ",".join(sorted({*running, *filter(None, (ours or "").split(","))}))
-            patch = {"labels": dict.fromkeys(running, _PAUSED), "annotations": {PAUSED_BY_US: record}}
+            patch = {"labels": dict.fromkeys(running, PAUSED), "annotations": {PAUSED_BY_US: record}}
         if patch:
             await self._nodes.patch(name, {"metadata": patch | {"resourceVersion": node.metadata.resource_version}})
 

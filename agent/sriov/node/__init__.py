@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from agent.core.devices import Device, PciFunction, Pool
-from agent.core.family import NodeFamily, Plan, Use
+from agent.core.family import NodeFamily, Plan, Traffic, Use
 from agent.core.meta import Json, convert, plain
+from agent.host import links
 from agent.host.base import Host
 from agent.host.pci import DEVICES
 from agent.sriov.api import API, Interface, InterfaceStatus, Spec
@@ -60,6 +61,14 @@ class SriovNode(NodeFamily[Pf, Interface, Originals]):
 
     def pool(self, resource: str, devices: Sequence[Device]) -> Pool:
         return pools.pool(resource, devices)
+
+    def traffic(self, card: Pf) -> list[Traffic]:
+        found = links.traffic(self._host, card.link.index)
+        return [
+            Traffic(device=vf.address, pf=card.link.name, vf=vf.index, counters=found[vf.index])
+            for vf in card.vfs
+            if vf.index in found
+        ]
 
     def system(self, spec: Spec | None) -> tuple[Json, list[str]]:
         shared = self._host.read_optional("/sys/module/ib_core/parameters/netns_mode")

@@ -1,0 +1,27 @@
+# Any Debian or Ubuntu image whose python3 is 3.11 or later.
+ARG BASE=debian:trixie-slim
+
+FROM ${BASE} AS runtime
+# mstflint is for Mellanox firmware, and pci.ids names passthrough GPUs.
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends python3 libudev1 kmod mstflint pci.ids \
+ && rm -rf /var/lib/apt/lists/*
+
+FROM runtime AS build
+ARG PIP_CERT
+ARG PIP_INDEX_URL
+COPY requirements/runtime.txt /source/
+RUN apt-get update \
+ && apt-get install --yes --no-install-recommends ca-certificates python3-pip \
+ && pip install --no-cache-dir --no-compile --target /opt/rootport --requirement /source/runtime.txt
+COPY pyproject.toml README.md /source/
+COPY agent /source/agent
+# The root is read-only at run time, so compile now; but not the Kubernetes client, which a pod never loads.
+RUN pip install --no-cache-dir --no-compile --no-deps --upgrade --target /opt/rootport /source \
+ && python3 -m compileall -q -j0 -x /kubernetes/ /opt/rootport
+
+FROM runtime
+COPY --from=build /opt/rootport /opt/rootport
+ENV PYTHONPATH=/opt/rootport PATH=/opt/rootport/bin:/usr/sbin:/usr/bin:/sbin:/bin
+USER 65532:65532
+ENTRYPOINT ["rootport"]

@@ -1,0 +1,104 @@
+"""What both daemons do for whoever runs them: logs, signals, systemd, metrics and health."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
+
+from agent.core.errors import RootportError
+from agent.core.pci import ADDRESS
+from agent.core.process import Vitals
+from agent.core.tasks import background
+
+log = logging.getLogger(__name__)
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": (message := record.getMessage()),
+        }
+        entry |= {"card": card[0]} if (card := ADDRESS.search(message)) else {}
+        return json.dumps(entry | ({"exception": self.formatException(record.exc_info)} if record.exc_info else {}))
+
+
+def run(
+    work: Callable[[Vitals], Awaitable[None]], *, verbose: bool, log_format: str, address: tuple[str, int] | None
+) -> None:
+    """Until SIGTERM or SIGINT."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("agent").setLevel(logging.DEBUG if verbose else logging.INFO)
+    if log_format == "json":
+        logging.root.handlers[0].setFormatter(_JsonFormatter())
+
+    async def serve(vitals: Vitals) -> None:
+        async with AsyncExitStack() as stack:
+            if address:
+                await stack.enter_async_context(_endpoints(*address, vitals))
+            await stack.enter_async_context(background(_report_to_systemd(vitals)))
+            await work(vitals)
+
+    async def main() -> None:
+        vitals, loop = Vitals(), asyncio.get_running_loop()
+        task = asyncio.ensure_future(serve(vitals))
+        loop.add_signal_handler(signal.SIGHUP, lambda: vitals.reload())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+
+
+async def _report_to_systemd(vitals: Vitals) -> None:
+    """The watchdog is fed from the loop, so it bites only if that stalls; a hung card does not."""
+    if not (path := os.environ.pop("NOTIFY_SOCKET", "")):
+        return
+    target, interval = path.replace("@", "\0", path.startswith("@")), int(os.environ.get("WATCHDOG_USEC") or 0) / 4e6
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as channel:
+        await vitals.ready.wait()
+        while True:
+            with suppress(OSError):
+                channel.sendto(b"READY=1\nWATCHDOG=1", target)
+            await asyncio.sleep(interval or 3600)
+
+
+@asynccontextmanager
+async def _endpoints(host: str, port: int, vitals: Vitals) -> AsyncIterator[None]:
+    from aiohttp import web
+    from prometheus_client import REGISTRY, generate_latest
+
+    class Scrape:
+        def __init__(self, families: list[object]) -> None:
+            self.collect = lambda: families
+
+    async def metrics(request: web.Request) -> web.Response:
+        text = generate_latest(Scrape([*REGISTRY.collect(), *await vitals.collect()]))  # type: ignore[arg-type]
+        return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def health(request: web.Request) -> web.Response:
+        starting = request.path == "/readyz" and not vitals.ready.is_set()
+        return web.Response(status=503 if starting else 200, text="starting\n" if starting else "ok\n")
+
+    app = web.Application()
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", health), web.get("/readyz", health)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host or None, port).start()
+        except OSError as error:
+            raise RootportError(
+                f"cannot listen on {host}:{port}: {error.strerror}; choose another --metrics-address"
+            ) from error
+        yield
+    finally:
+        await runner.cleanup()

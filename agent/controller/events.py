@@ -1,0 +1,89 @@
+"""Kubernetes events. They are only advice, so one that cannot be written is dropped."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from agent.controller.caches import Caches
+from agent.controller.inputs import Verdict
+from agent.controller.slots import changes_of
+from agent.core.meta import Json, Metadata, Resource, timestamp
+from agent.kube.client import ApiError, Client, url
+from agent.kube.objects import State
+
+log = logging.getLogger(__name__)
+EVENTS = Resource(api_version="v1", name="Event", plural="events")
+_BACKLOG = 100
+_PER_SECOND = 10  # One bad policy must not cost a write for each of thousands of nodes.
+
+
+class Events:
+    def __init__(self, client: Client, caches: Caches) -> None:
+        self._client = client
+        self._queue: asyncio.Queue[Json] | None = None
+        caches.inputs.listen(self._on_input)
+        for cache in caches.states.values():
+            cache.listen(partial(self._on_state, cache.resource))
+
+    def add(self, kind: Resource, about: Metadata, reason: str, message: str, *, warning: bool = True) -> None:
+        if self._queue is None:  # Another replica leads.
+            return
+        subject = {"apiVersion": kind.api_version, "kind": kind.name, "name": about.name, "uid": about.uid}
+        event = {
+            "metadata": {
+                "generateName": f"{about.name[:200].rstrip('.-')}-",
+                "namespace": about.namespace or "default",
+            },
+            "involvedObject": subject | {"namespace": about.namespace},
+            "type": "Warning" if warning else "Normal",
+            "reason": reason,
+            "message": message[:1000],
+            "source": {"component": "rootport"},
+            "count": 1,
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp()),
+        }
+        with suppress(asyncio.QueueFull):
+            self._queue.put_nowait(event)
+
+    async def run(self) -> None:
+        self._queue = queue = asyncio.Queue[Json](_BACKLOG)
+        try:
+            while True:
+                event = await queue.get()
+                try:
+                    await self._client.request("POST", url(EVENTS, event["metadata"]["namespace"]), event)
+                except ApiError as error:
+                    log.debug("dropped an event: %s", error)
+                await asyncio.sleep(1 / _PER_SECOND)
+        finally:
+            self._queue = None
+
+    def _on_input(self, old: Verdict | None, new: Verdict | None) -> None:
+        if new and new.error and not (old and old.error == new.error):
+            self.add(new.kind, new.item.metadata, "Invalid", new.error)
+
+    def _on_state(self, kind: Resource, old: State[Any] | None, new: State[Any] | None) -> None:
+        if not (old and new and new.status) or old.status == new.status:
+            return
+        before = changes_of(old)
+        for card, change in changes_of(new).items():
+            was = before.get(card)
+            if change.is_error and not (was and was.is_error):
+                self.add(kind, new.metadata, "Refused" if change.phase == "Refused" else "Failed", change.message)
+            elif change.phase in ("Waiting", "Withdrawn") and not (was and was.phase == change.phase):
+                self.add(kind, new.metadata, change.phase, f"{card}: {change.message}", warning=False)
+        health = [
+            next((c for c in s.status.conditions if c.type == "Healthy"), None) if s.status else None
+            for s in (old, new)
+        ]
+        if health[1] and health[1].status != (health[0].status if health[0] else "True"):
+            well = health[1].status == "True"
+            self.add(
+                kind,
+                new.metadata,
+                "Recovered" if well else "Unhealthy",
+                health[1].message or "no problems",
+                warning=not well,
+            )

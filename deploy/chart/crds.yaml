@@ -1,0 +1,2526 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sriovnetworknodepolicies.sriovnetwork.openshift.io
+spec:
+  group: sriovnetwork.openshift.io
+  scope: Namespaced
+  names:
+    kind: SriovNetworkNodePolicy
+    listKind: SriovNetworkNodePolicyList
+    plural: sriovnetworknodepolicies
+    singular: sriovnetworknodepolicy
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Resource
+      type: string
+      jsonPath: .spec.resourceName
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+    - name: Nodes
+      type: integer
+      jsonPath: .status.matchedNodes
+    - name: Devices
+      type: integer
+      jsonPath: .status.matchedDevices
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Asks for VFs on the selected NICs of the selected nodes, as one resource.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              nodeSelector:
+                description: Labels that a node must have. Empty selects all.
+                type: object
+                additionalProperties:
+                  type: string
+              disruption:
+                description: Evict the pods in the way of a change, or Wait for them to end.
+                enum:
+                - Evict
+                - Wait
+                default: Evict
+                type: string
+              resourceName:
+                description: Pods request <prefix>/<resourceName>.
+                type: string
+              numVfs:
+                description: VFs on each selected PF.
+                type: integer
+                minimum: 0
+                maximum: 65535
+              nicSelector:
+                type: object
+                properties:
+                  vendor:
+                    description: The PF's vendor id, like 8086.
+                    type: string
+                  deviceID:
+                    description: The PF's device id, like 158b.
+                    type: string
+                  rootDevices:
+                    description: PCI addresses of PFs.
+                    type: array
+                    items:
+                      type: string
+                  pfNames:
+                    description: PF names; ens1f0#2-5 takes only VFs 2 to 5.
+                    type: array
+                    items:
+                      type: string
+                  netFilter:
+                    type: string
+                description: Every field that is given must match.
+              priority:
+                description: The smallest number wins.
+                type: integer
+                minimum: 0
+                maximum: 99
+                default: 99
+              mtu:
+                type: integer
+                minimum: 1
+                maximum: 65535
+                description: The VFs' MTU; the PF's is raised to it if lower.
+              deviceType:
+                enum:
+                - netdevice
+                - vfio-pci
+                default: netdevice
+                type: string
+              linkType:
+                enum:
+                - ETH
+                - IB
+                - eth
+                - ib
+                type: string
+              eSwitchMode:
+                enum:
+                - legacy
+                - switchdev
+                type: string
+              vdpaType:
+                enum:
+                - vhost
+                - virtio
+                type: string
+              isRdma:
+                type: boolean
+              needVhostNet:
+                description: Also give /dev/vhost-net and /dev/net/tun.
+                type: boolean
+              excludeTopology:
+                description: Do not tell kubelet the NUMA node.
+                type: boolean
+              externallyManaged:
+                description: Something else sets the VF count and PF MTU.
+                type: boolean
+              ignoreCarrier:
+                description: Keep VFs healthy while the PF has no carrier.
+                type: boolean
+              bridge:
+                type: object
+                properties:
+                  ovs:
+                    type: object
+                    properties:
+                      bridge:
+                        type: object
+                        properties:
+                          datapathType:
+                            type: string
+                          externalIDs:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          otherConfig:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          failMode:
+                            enum:
+                            - secure
+                            - standalone
+                            type: string
+                      uplink:
+                        type: object
+                        properties:
+                          interface:
+                            type: object
+                            properties:
+                              type:
+                                type: string
+                              options:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              externalIDs:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              otherConfig:
+                                type: object
+                                additionalProperties:
+                                  type: string
+                              mtuRequest:
+                                type: integer
+            required:
+            - resourceName
+            - numVfs
+            - nicSelector
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              matchedNodes:
+                type: integer
+                description: Nodes where the policy matched a card.
+              matchedDevices:
+                type: integer
+                description: Devices that it puts in its pool, on all nodes.
+              notes:
+                description: What overrode or blocked it; a few examples.
+                type: array
+                items:
+                  type: string
+              lastValidSpec:
+                type: object
+                description: What stays in force while spec is invalid.
+                x-kubernetes-preserve-unknown-fields: true
+              lastValidGeneration:
+                type: integer
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sriovnetworknodestates.sriovnetwork.openshift.io
+spec:
+  group: sriovnetwork.openshift.io
+  scope: Namespaced
+  names:
+    kind: SriovNetworkNodeState
+    listKind: SriovNetworkNodeStateList
+    plural: sriovnetworknodestates
+    singular: sriovnetworknodestate
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Sync status
+      type: string
+      jsonPath: .status.syncStatus
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One node's NICs. The controller writes spec; the node's agent writes status.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              computed:
+                description: Until this is true, the agent changes nothing.
+                type: boolean
+              paused:
+                type: boolean
+              disableDrain:
+                type: boolean
+              useCDI:
+                type: boolean
+              interfaces:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pciAddress:
+                      type: string
+                    policies:
+                      description: Every policy that selects it, overridden or not.
+                      type: array
+                      items:
+                        type: string
+                    disruption:
+                      enum:
+                      - Evict
+                      - Wait
+                      description: Wait, if any of those policies says so.
+                      type: string
+                    name:
+                      type: string
+                    numVfs:
+                      type: integer
+                    mtu:
+                      type: integer
+                    linkType:
+                      type: string
+                    eSwitchMode:
+                      type: string
+                    externallyManaged:
+                      type: boolean
+                    vfGroups:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          resourceName:
+                            type: string
+                          deviceType:
+                            type: string
+                          vfRange:
+                            type: string
+                          policyName:
+                            type: string
+                          mtu:
+                            type: integer
+                          isRdma:
+                            type: boolean
+                          vdpaType:
+                            type: string
+                          needVhostNet:
+                            type: boolean
+                          excludeTopology:
+                            type: boolean
+                          ignoreCarrier:
+                            type: boolean
+                    resourcePrefix:
+                      description: Absent means openshift.io.
+                      type: string
+                  required:
+                  - pciAddress
+              system:
+                type: object
+                properties:
+                  rdmaMode:
+                    enum:
+                    - exclusive
+                    - shared
+                    type: string
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              changes:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    card:
+                      type: string
+                    phase:
+                      enum:
+                      - Applying
+                      - Failed
+                      - Paused
+                      - Refused
+                      - Requested
+                      - Waiting
+                      - Withdrawn
+                      type: string
+                    message:
+                      type: string
+                    id:
+                      description: Names one attempt at one change; a grant must repeat it.
+                      type: string
+                    generation:
+                      type: integer
+                    policies:
+                      type: array
+                      items:
+                        type: string
+                    steps:
+                      type: array
+                      items:
+                        type: string
+                    devices:
+                      description: The devices that the change disturbs.
+                      type: array
+                      items:
+                        type: string
+                    holders:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          namespace:
+                            type: string
+                          name:
+                            type: string
+                          uid:
+                            type: string
+                          other:
+                            type: string
+                          onHost:
+                            description: Seen on the host, and not in kubelet's records.
+                            type: boolean
+                          resource:
+                            type: string
+                          devices:
+                            type: array
+                            items:
+                              type: string
+                    evict:
+                      description: Whether the holders may be evicted.
+                      type: boolean
+                    failed:
+                      description: An earlier attempt at this change failed.
+                      type: boolean
+                    pauseMonitors:
+                      description: Programs that watch the card should let go of it.
+                      type: boolean
+                    allocatable:
+                      description: What the Node shows once withdrawal is seen.
+                      type: object
+                      additionalProperties:
+                        type: integer
+                  required:
+                  - card
+                  - phase
+              syncStatus:
+                description: InProgress, Succeeded or Failed.
+                type: string
+              lastSyncError:
+                type: string
+              observedGeneration:
+                description: The last generation that succeeded or failed.
+                type: integer
+              pools:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    resource:
+                      type: string
+                    devices:
+                      type: integer
+                    healthy:
+                      description: Devices that kubelet may hand out, held or not.
+                      type: integer
+                    problems:
+                      type: array
+                      items:
+                        type: string
+                  required:
+                  - resource
+                  - devices
+                  - healthy
+              allocations:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    device:
+                      type: string
+                    resource:
+                      type: string
+                    card:
+                      type: string
+                    policy:
+                      type: string
+                    namespace:
+                      type: string
+                    name:
+                      type: string
+                    uid:
+                      type: string
+                    problem:
+                      type: string
+                  required:
+                  - device
+                  - resource
+                  - card
+                  - policy
+              warnings:
+                type: array
+                items:
+                  type: string
+              history:
+                description: The latest changes, oldest first.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    time:
+                      type: string
+                    card:
+                      type: string
+                    message:
+                      type: string
+                  required:
+                  - time
+                  - card
+                  - message
+              interfaces:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pciAddress:
+                      type: string
+                    name:
+                      type: string
+                    vendor:
+                      type: string
+                    deviceID:
+                      type: string
+                    altNames:
+                      type: array
+                      items:
+                        type: string
+                    netFilter:
+                      type: string
+                    mac:
+                      type: string
+                    driver:
+                      type: string
+                    linkSpeed:
+                      type: string
+                    linkType:
+                      type: string
+                    linkAdminState:
+                      type: string
+                    carrier:
+                      type: boolean
+                    eSwitchMode:
+                      type: string
+                    mtu:
+                      type: integer
+                    numVfs:
+                      type: integer
+                    totalvfs:
+                      type: integer
+                    numaNode:
+                      type: integer
+                    externallyManaged:
+                      type: boolean
+                    iommu:
+                      type: boolean
+                    rdma:
+                      type: boolean
+                    hostUse:
+                      description: How the host's own network depends on this PF.
+                      type: string
+                    originals:
+                      type: object
+                      description: What will be restored when no policy selects it.
+                      x-kubernetes-preserve-unknown-fields: true
+                    Vfs:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          pciAddress:
+                            type: string
+                          vfID:
+                            type: integer
+                          name:
+                            type: string
+                          mac:
+                            type: string
+                          driver:
+                            type: string
+                          vendor:
+                            type: string
+                          deviceID:
+                            type: string
+                          mtu:
+                            type: integer
+                          guid:
+                            type: string
+                          inPod:
+                            description: Its interface is in another network namespace.
+                            type: boolean
+                          hostUse:
+                            description: How the host's own network depends on this VF.
+                            type: string
+                        required:
+                        - pciAddress
+                        - vfID
+                    error:
+                      description: Why it cannot be read; other fields are as last seen.
+                      type: string
+                  required:
+                  - pciAddress
+              system:
+                type: object
+                properties:
+                  rdmaMode:
+                    enum:
+                    - exclusive
+                    - shared
+                    type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpunodepolicies.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Namespaced
+  names:
+    kind: GPUNodePolicy
+    listKind: GPUNodePolicyList
+    plural: gpunodepolicies
+    singular: gpunodepolicy
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+    - name: Nodes
+      type: integer
+      jsonPath: .status.matchedNodes
+    - name: Devices
+      type: integer
+      jsonPath: .status.matchedDevices
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Says how the selected GPUs of the selected nodes are split, and whether containers or VMs get them.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              nodeSelector:
+                description: Labels that a node must have. Empty selects all.
+                type: object
+                additionalProperties:
+                  type: string
+              disruption:
+                description: Evict the pods in the way of a change, or Wait for them to end.
+                enum:
+                - Evict
+                - Wait
+                default: Evict
+                type: string
+              gpuSelector:
+                type: object
+                properties:
+                  vendor:
+                    description: nvidia, amd, intel, or the PCI id.
+                    type: string
+                  deviceID:
+                    description: The PCI device id, like 2330.
+                    type: string
+                  pciAddresses:
+                    type: array
+                    items:
+                      type: string
+                  indices:
+                    type: array
+                    items:
+                      type: integer
+                      minimum: 0
+                    description: Ranks by PCI address among a vendor's GPUs.
+                description: Every field that is given must match.
+              priority:
+                description: The smallest number wins.
+                type: integer
+                minimum: 0
+                maximum: 99
+                default: 99
+              mode:
+                enum:
+                - container
+                - vm-passthrough
+                - vm-vgpu
+                default: container
+                type: string
+              mig:
+                type: object
+                additionalProperties:
+                  type: integer
+                  minimum: 0
+                  maximum: 7
+                description: 'NVIDIA: instances of each MIG profile.'
+              computePartition:
+                enum:
+                - CPX
+                - DPX
+                - QPX
+                - SPX
+                - TPX
+                description: AMD. Absent leaves it.
+                type: string
+              naming:
+                enum:
+                - mixed
+                - single
+                description: mixed names a resource by MIG profile or partition.
+                type: string
+              sharing:
+                type: object
+                properties:
+                  strategy:
+                    enum:
+                    - time-slicing
+                    default: time-slicing
+                    type: string
+                  replicas:
+                    description: How many containers may have each device.
+                    type: integer
+                    minimum: 2
+                    maximum: 256
+                  rename:
+                    description: Add .shared to the resource's name.
+                    type: boolean
+                  failRequestsGreaterThanOne:
+                    type: boolean
+                required:
+                - replicas
+              vgpu:
+                type: object
+                properties:
+                  type:
+                    description: As the driver names it, like L40S-24Q.
+                    type: string
+                  count:
+                    type: integer
+                    minimum: 1
+                    maximum: 64
+                required:
+                - type
+                - count
+                description: NVIDIA, in mode vm-vgpu.
+              numVfs:
+                type: integer
+                minimum: 1
+                maximum: 64
+                description: 'Intel: VFs on each GPU.'
+              resourceName:
+                description: 'For VMs: the whole name, like example.com/gpu.'
+                type: string
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              matchedNodes:
+                type: integer
+                description: Nodes where the policy matched a card.
+              matchedDevices:
+                type: integer
+                description: Devices that it puts in its pool, on all nodes.
+              notes:
+                description: What overrode or blocked it; a few examples.
+                type: array
+                items:
+                  type: string
+              lastValidSpec:
+                type: object
+                description: What stays in force while spec is invalid.
+                x-kubernetes-preserve-unknown-fields: true
+              lastValidGeneration:
+                type: integer
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpunodestates.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Namespaced
+  names:
+    kind: GPUNodeState
+    listKind: GPUNodeStateList
+    plural: gpunodestates
+    singular: gpunodestate
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Sync status
+      type: string
+      jsonPath: .status.syncStatus
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Validated
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Validated")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One node's GPUs. The controller writes spec; the node's agent writes status.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              computed:
+                description: Until this is true, the agent changes nothing.
+                type: boolean
+              paused:
+                type: boolean
+              disableDrain:
+                type: boolean
+              useCDI:
+                type: boolean
+              gpus:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pciAddress:
+                      type: string
+                    policies:
+                      description: Every policy that selects it, overridden or not.
+                      type: array
+                      items:
+                        type: string
+                    disruption:
+                      enum:
+                      - Evict
+                      - Wait
+                      description: Wait, if any of those policies says so.
+                      type: string
+                    policy:
+                      description: The policy that won.
+                      type: string
+                    mode:
+                      enum:
+                      - container
+                      - vm-passthrough
+                      - vm-vgpu
+                      type: string
+                    mig:
+                      type: object
+                      additionalProperties:
+                        type: integer
+                        minimum: 0
+                        maximum: 7
+                    computePartition:
+                      enum:
+                      - CPX
+                      - DPX
+                      - QPX
+                      - SPX
+                      - TPX
+                      type: string
+                    naming:
+                      enum:
+                      - mixed
+                      - single
+                      type: string
+                    replicas:
+                      type: integer
+                      minimum: 0
+                      maximum: 256
+                    rename:
+                      type: boolean
+                    failRequestsGreaterThanOne:
+                      type: boolean
+                    vgpu:
+                      type: object
+                      properties:
+                        type:
+                          description: As the driver names it, like L40S-24Q.
+                          type: string
+                        count:
+                          type: integer
+                          minimum: 1
+                          maximum: 64
+                      required:
+                      - type
+                      - count
+                    numVfs:
+                      type: integer
+                    resourceName:
+                      type: string
+                    model:
+                      description: Names a passthrough resource. Kept when pci.ids changes.
+                      type: string
+                    named:
+                      description: The policy selects it by address.
+                      type: boolean
+                    deviceListStrategy:
+                      enum:
+                      - envvar
+                      type: string
+                  required:
+                  - pciAddress
+                  - policy
+                  - mode
+              indices:
+                description: Each vendor's GPUs, by index.
+                type: object
+                additionalProperties:
+                  type: array
+                  items:
+                    type: string
+              memory:
+                description: MiB of an NVIDIA GPU, for selectors while no driver says.
+                type: integer
+              driverRoot:
+                type: string
+              ignoredXIDs:
+                type: array
+                items:
+                  type: integer
+              releaseDriver:
+                description: 'The NVIDIA driver is being upgraded: let go of it.'
+                type: boolean
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              changes:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    card:
+                      type: string
+                    phase:
+                      enum:
+                      - Applying
+                      - Failed
+                      - Paused
+                      - Refused
+                      - Requested
+                      - Waiting
+                      - Withdrawn
+                      type: string
+                    message:
+                      type: string
+                    id:
+                      description: Names one attempt at one change; a grant must repeat it.
+                      type: string
+                    generation:
+                      type: integer
+                    policies:
+                      type: array
+                      items:
+                        type: string
+                    steps:
+                      type: array
+                      items:
+                        type: string
+                    devices:
+                      description: The devices that the change disturbs.
+                      type: array
+                      items:
+                        type: string
+                    holders:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          namespace:
+                            type: string
+                          name:
+                            type: string
+                          uid:
+                            type: string
+                          other:
+                            type: string
+                          onHost:
+                            description: Seen on the host, and not in kubelet's records.
+                            type: boolean
+                          resource:
+                            type: string
+                          devices:
+                            type: array
+                            items:
+                              type: string
+                    evict:
+                      description: Whether the holders may be evicted.
+                      type: boolean
+                    failed:
+                      description: An earlier attempt at this change failed.
+                      type: boolean
+                    pauseMonitors:
+                      description: Programs that watch the card should let go of it.
+                      type: boolean
+                    allocatable:
+                      description: What the Node shows once withdrawal is seen.
+                      type: object
+                      additionalProperties:
+                        type: integer
+                  required:
+                  - card
+                  - phase
+              syncStatus:
+                description: InProgress, Succeeded or Failed.
+                type: string
+              lastSyncError:
+                type: string
+              observedGeneration:
+                description: The last generation that succeeded or failed.
+                type: integer
+              pools:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    resource:
+                      type: string
+                    devices:
+                      type: integer
+                    healthy:
+                      description: Devices that kubelet may hand out, held or not.
+                      type: integer
+                    problems:
+                      type: array
+                      items:
+                        type: string
+                  required:
+                  - resource
+                  - devices
+                  - healthy
+              allocations:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    device:
+                      type: string
+                    resource:
+                      type: string
+                    card:
+                      type: string
+                    policy:
+                      type: string
+                    namespace:
+                      type: string
+                    name:
+                      type: string
+                    uid:
+                      type: string
+                    problem:
+                      type: string
+                  required:
+                  - device
+                  - resource
+                  - card
+                  - policy
+              warnings:
+                type: array
+                items:
+                  type: string
+              history:
+                description: The latest changes, oldest first.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    time:
+                      type: string
+                    card:
+                      type: string
+                    message:
+                      type: string
+                  required:
+                  - time
+                  - card
+                  - message
+              gpus:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pciAddress:
+                      type: string
+                    vendor:
+                      type: string
+                    deviceID:
+                      type: string
+                    model:
+                      description: From pci.ids.
+                      type: string
+                    product:
+                      description: From the driver.
+                      type: string
+                    memory:
+                      description: MiB.
+                      type: integer
+                    computeCapability:
+                      type: string
+                    driverVersion:
+                      type: string
+                    cudaVersion:
+                      type: string
+                    mig:
+                      type: object
+                      properties:
+                        enabled:
+                          type: boolean
+                        pending:
+                          description: Whether it will be enabled after a reset.
+                          type: boolean
+                        profiles:
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              name:
+                                type: string
+                              most:
+                                type: integer
+                              size:
+                                type: integer
+                              starts:
+                                type: array
+                                items:
+                                  type: integer
+                              memory:
+                                description: MiB.
+                                type: integer
+                            required:
+                            - name
+                            - most
+                            - size
+                            - starts
+                        instances:
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              profile:
+                                type: string
+                              start:
+                                type: integer
+                              gpuInstance:
+                                type: integer
+                              computeInstance:
+                                type: integer
+                                description: Absent unless exactly one fills it.
+                              uuid:
+                                type: string
+                            required:
+                            - profile
+                            - start
+                            - gpuInstance
+                      required:
+                      - enabled
+                      - pending
+                    driver:
+                      type: string
+                    override:
+                      type: string
+                    uuid:
+                      type: string
+                    numaNode:
+                      type: integer
+                    bootDisplay:
+                      type: boolean
+                    persistenceMode:
+                      type: boolean
+                    iommuGroup:
+                      type: string
+                    groupMembers:
+                      description: Its group's other functions, less bridges.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          id:
+                            type: string
+                          driver:
+                            type: string
+                          override:
+                            type: string
+                          deviceID:
+                            type: string
+                          vendor:
+                            type: string
+                          class:
+                            type: string
+                          iommuGroup:
+                            type: string
+                          nodes:
+                            type: array
+                            items:
+                              type: string
+                          alias:
+                            type: string
+                          type:
+                            description: A vGPU's.
+                            type: string
+                          parent:
+                            description: The function of a vGPU that is a mediated device.
+                            type: string
+                        required:
+                        - id
+                    partition:
+                      type: object
+                      properties:
+                        compute:
+                          type: string
+                        memory:
+                          type: string
+                        available:
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - compute
+                    partitions:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          id:
+                            type: string
+                          driver:
+                            type: string
+                          override:
+                            type: string
+                          deviceID:
+                            type: string
+                          vendor:
+                            type: string
+                          class:
+                            type: string
+                          iommuGroup:
+                            type: string
+                          nodes:
+                            type: array
+                            items:
+                              type: string
+                          alias:
+                            type: string
+                          type:
+                            description: A vGPU's.
+                            type: string
+                          parent:
+                            description: The function of a vGPU that is a mediated device.
+                            type: string
+                        required:
+                        - id
+                    totalVfs:
+                      type: integer
+                    autoprobe:
+                      type: boolean
+                    vfs:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          id:
+                            type: string
+                          driver:
+                            type: string
+                          override:
+                            type: string
+                          deviceID:
+                            type: string
+                          vendor:
+                            type: string
+                          class:
+                            type: string
+                          iommuGroup:
+                            type: string
+                          nodes:
+                            type: array
+                            items:
+                              type: string
+                          alias:
+                            type: string
+                          type:
+                            description: A vGPU's.
+                            type: string
+                          parent:
+                            description: The function of a vGPU that is a mediated device.
+                            type: string
+                        required:
+                        - id
+                    vgpuTypes:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          id:
+                            type: string
+                          name:
+                            type: string
+                          most:
+                            description: "0 if the driver does not say."
+                            type: integer
+                        required:
+                        - id
+                        - name
+                    vgpus:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          id:
+                            type: string
+                          driver:
+                            type: string
+                          override:
+                            type: string
+                          deviceID:
+                            type: string
+                          vendor:
+                            type: string
+                          class:
+                            type: string
+                          iommuGroup:
+                            type: string
+                          nodes:
+                            type: array
+                            items:
+                              type: string
+                          alias:
+                            type: string
+                          type:
+                            description: A vGPU's.
+                            type: string
+                          parent:
+                            description: The function of a vGPU that is a mediated device.
+                            type: string
+                        required:
+                        - id
+                    faults:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          xid:
+                            type: integer
+                          time:
+                            type: string
+                          gpuInstance:
+                            type: integer
+                            description: 'Absent: the whole card.'
+                          confirmed:
+                            description: The card has failed a probe since.
+                            type: boolean
+                        required:
+                        - xid
+                        - time
+                    problem:
+                      description: Why it cannot serve containers now.
+                      type: string
+                    originals:
+                      type: object
+                      description: What will be restored when no policy selects it.
+                      x-kubernetes-preserve-unknown-fields: true
+                    error:
+                      description: Why it cannot be read; other fields are as last seen.
+                      type: string
+                  required:
+                  - pciAddress
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuclusterconfigs.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Cluster
+  names:
+    kind: GPUClusterConfig
+    listKind: GPUClusterConfigList
+    plural: gpuclusterconfigs
+    singular: gpuclusterconfig
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Settings for all GPU nodes. Optional; only the object named default counts.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              nvidia:
+                type: object
+                properties:
+                  driverRoot:
+                    description: Absent tries /run/nvidia/driver, then the host's own root.
+                    type: string
+                  deviceListStrategy:
+                    description: envvar sets NVIDIA_VISIBLE_DEVICES, for the NVIDIA runtime.
+                    enum:
+                    - cdi
+                    - envvar
+                    default: cdi
+                    type: string
+                  ignoredXIDs:
+                    type: array
+                    items:
+                      type: integer
+                    description: Replaces the XIDs that count as an application's own fault.
+              runtimeClass:
+                description: The GPU operator's own; no Kata class may have it.
+                type: string
+                default: nvidia
+              kata:
+                type: object
+                properties:
+                  enabled:
+                    type: boolean
+                  runtimeClasses:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        handler:
+                          description: Absent means the name.
+                          type: string
+                        nodeSelector:
+                          type: object
+                          additionalProperties:
+                            type: string
+                        overhead:
+                          type: object
+                          properties:
+                            podFixed:
+                              type: object
+                              additionalProperties:
+                                x-kubernetes-int-or-string: true
+                      required:
+                      - name
+              validation:
+                type: object
+                properties:
+                  enabled:
+                    type: boolean
+                  image:
+                    type: string
+                  command:
+                    description: Absent runs the image's own. Exit status 0 passes.
+                    type: array
+                    items:
+                      type: string
+                  imagePullPolicy:
+                    enum:
+                    - Always
+                    - IfNotPresent
+                    - Never
+                    default: IfNotPresent
+                    type: string
+                  imagePullSecrets:
+                    description: Secrets in rootport's namespace.
+                    type: array
+                    items:
+                      type: string
+                  runtimeClassName:
+                    type: string
+                  tolerations:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                        value:
+                          type: string
+                        effect:
+                          enum:
+                          - NoExecute
+                          - NoSchedule
+                          - PreferNoSchedule
+                          type: string
+                        tolerationSeconds:
+                          type: integer
+                  hostNetwork:
+                    description: For nodes whose pod network is not ready yet.
+                    type: boolean
+                  timeoutSeconds:
+                    type: integer
+                    minimum: 1
+                    maximum: 86400
+                    default: 300
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              matchedNodes:
+                type: integer
+                description: Nodes where the policy matched a card.
+              matchedDevices:
+                type: integer
+                description: Devices that it puts in its pool, on all nodes.
+              notes:
+                description: What overrode or blocked it; a few examples.
+                type: array
+                items:
+                  type: string
+              lastValidSpec:
+                type: object
+                description: What stays in force while spec is invalid.
+                x-kubernetes-preserve-unknown-fields: true
+              lastValidGeneration:
+                type: integer
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fpganodepolicies.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Namespaced
+  names:
+    kind: FpgaNodePolicy
+    listKind: FpgaNodePolicyList
+    plural: fpganodepolicies
+    singular: fpganodepolicy
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+    - name: Nodes
+      type: integer
+      jsonPath: .status.matchedNodes
+    - name: Devices
+      type: integer
+      jsonPath: .status.matchedDevices
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Says how the selected FPGAs of the selected nodes are offered.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              nodeSelector:
+                description: Labels that a node must have. Empty selects all.
+                type: object
+                additionalProperties:
+                  type: string
+              disruption:
+                description: Evict the pods in the way of a change, or Wait for them to end.
+                enum:
+                - Evict
+                - Wait
+                default: Evict
+                type: string
+              fpgaSelector:
+                type: object
+                properties:
+                  vendor:
+                    type: string
+                  deviceID:
+                    description: The PCI device id, like 09c4.
+                    type: string
+                  pciAddresses:
+                    type: array
+                    items:
+                      type: string
+                description: Every field that is given must match.
+              priority:
+                description: The smallest number wins.
+                type: integer
+                minimum: 0
+                maximum: 99
+                default: 99
+              mode:
+                description: 'af: as programmed. region: programmed for each pod. regiondevel: by it.'
+                enum:
+                - af
+                - region
+                - regiondevel
+                default: af
+                type: string
+              numVfs:
+                type: integer
+                minimum: 0
+                maximum: 16
+                description: Ports to move to VFs. Absent leaves them.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              matchedNodes:
+                type: integer
+                description: Nodes where the policy matched a card.
+              matchedDevices:
+                type: integer
+                description: Devices that it puts in its pool, on all nodes.
+              notes:
+                description: What overrode or blocked it; a few examples.
+                type: array
+                items:
+                  type: string
+              lastValidSpec:
+                type: object
+                description: What stays in force while spec is invalid.
+                x-kubernetes-preserve-unknown-fields: true
+              lastValidGeneration:
+                type: integer
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fpganodestates.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Namespaced
+  names:
+    kind: FpgaNodeState
+    listKind: FpgaNodeStateList
+    plural: fpganodestates
+    singular: fpganodestate
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Sync status
+      type: string
+      jsonPath: .status.syncStatus
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One node's FPGAs. The controller writes spec; the node's agent writes status.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              computed:
+                description: Until this is true, the agent changes nothing.
+                type: boolean
+              paused:
+                type: boolean
+              disableDrain:
+                type: boolean
+              useCDI:
+                type: boolean
+              cards:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pciAddress:
+                      type: string
+                    policies:
+                      description: Every policy that selects it, overridden or not.
+                      type: array
+                      items:
+                        type: string
+                    disruption:
+                      enum:
+                      - Evict
+                      - Wait
+                      description: Wait, if any of those policies says so.
+                      type: string
+                    policy:
+                      description: The policy that won.
+                      type: string
+                    mode:
+                      enum:
+                      - af
+                      - region
+                      - regiondevel
+                      type: string
+                    numVfs:
+                      type: integer
+                  required:
+                  - pciAddress
+                  - policy
+                  - mode
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              changes:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    card:
+                      type: string
+                    phase:
+                      enum:
+                      - Applying
+                      - Failed
+                      - Paused
+                      - Refused
+                      - Requested
+                      - Waiting
+                      - Withdrawn
+                      type: string
+                    message:
+                      type: string
+                    id:
+                      description: Names one attempt at one change; a grant must repeat it.
+                      type: string
+                    generation:
+                      type: integer
+                    policies:
+                      type: array
+                      items:
+                        type: string
+                    steps:
+                      type: array
+                      items:
+                        type: string
+                    devices:
+                      description: The devices that the change disturbs.
+                      type: array
+                      items:
+                        type: string
+                    holders:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          namespace:
+                            type: string
+                          name:
+                            type: string
+                          uid:
+                            type: string
+                          other:
+                            type: string
+                          onHost:
+                            description: Seen on the host, and not in kubelet's records.
+                            type: boolean
+                          resource:
+                            type: string
+                          devices:
+                            type: array
+                            items:
+                              type: string
+                    evict:
+                      description: Whether the holders may be evicted.
+                      type: boolean
+                    failed:
+                      description: An earlier attempt at this change failed.
+                      type: boolean
+                    pauseMonitors:
+                      description: Programs that watch the card should let go of it.
+                      type: boolean
+                    allocatable:
+                      description: What the Node shows once withdrawal is seen.
+                      type: object
+                      additionalProperties:
+                        type: integer
+                  required:
+                  - card
+                  - phase
+              syncStatus:
+                description: InProgress, Succeeded or Failed.
+                type: string
+              lastSyncError:
+                type: string
+              observedGeneration:
+                description: The last generation that succeeded or failed.
+                type: integer
+              pools:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    resource:
+                      type: string
+                    devices:
+                      type: integer
+                    healthy:
+                      description: Devices that kubelet may hand out, held or not.
+                      type: integer
+                    problems:
+                      type: array
+                      items:
+                        type: string
+                  required:
+                  - resource
+                  - devices
+                  - healthy
+              allocations:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    device:
+                      type: string
+                    resource:
+                      type: string
+                    card:
+                      type: string
+                    policy:
+                      type: string
+                    namespace:
+                      type: string
+                    name:
+                      type: string
+                    uid:
+                      type: string
+                    problem:
+                      type: string
+                  required:
+                  - device
+                  - resource
+                  - card
+                  - policy
+              warnings:
+                type: array
+                items:
+                  type: string
+              history:
+                description: The latest changes, oldest first.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    time:
+                      type: string
+                    card:
+                      type: string
+                    message:
+                      type: string
+                  required:
+                  - time
+                  - card
+                  - message
+              cards:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    pciAddress:
+                      type: string
+                    vendor:
+                      type: string
+                    deviceID:
+                      type: string
+                    portCount:
+                      type: integer
+                    driver:
+                      type: string
+                    numaNode:
+                      type: integer
+                    fme:
+                      description: Its management engine's device.
+                      type: string
+                    interfaceId:
+                      type: string
+                    totalVfs:
+                      type: integer
+                    numVfs:
+                      type: integer
+                    ports:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          index:
+                            type: integer
+                          name:
+                            type: string
+                          pciAddress:
+                            description: The card's, or its VF's.
+                            type: string
+                          afuId:
+                            type: string
+                          problem:
+                            type: string
+                        required:
+                        - index
+                        - name
+                        - pciAddress
+                    problem:
+                      description: Why it cannot be used now. The ids are then the last good ones.
+                      type: string
+                    originals:
+                      type: object
+                      description: What will be restored when no policy selects it.
+                      x-kubernetes-preserve-unknown-fields: true
+                    error:
+                      description: Why it cannot be read; other fields are as last seen.
+                      type: string
+                  required:
+                  - pciAddress
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: acceleratorfunctions.fpga.intel.com
+spec:
+  group: fpga.intel.com
+  scope: Namespaced
+  names:
+    kind: AcceleratorFunction
+    listKind: AcceleratorFunctionList
+    plural: acceleratorfunctions
+    singular: acceleratorfunction
+    shortNames:
+    - af
+  versions:
+  - name: v2
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Function
+      type: string
+      jsonPath: .spec.afuId
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Lets the pods of its namespace ask for a function as fpga.intel.com/<its name>.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              afuId:
+                description: The function, or an AOCX file's hash.
+                type: string
+                pattern: ^[0-9a-f]{8,40}$
+              interfaceId:
+                description: The card's static shell.
+                type: string
+                pattern: ^[0-9a-f]{8,32}$
+              mode:
+                enum:
+                - af
+                - region
+                type: string
+            required:
+            - afuId
+            - interfaceId
+            - mode
+          status:
+            type: object
+            properties: {}
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: fpgaregions.fpga.intel.com
+spec:
+  group: fpga.intel.com
+  scope: Namespaced
+  names:
+    kind: FpgaRegion
+    listKind: FpgaRegionList
+    plural: fpgaregions
+    singular: fpgaregion
+    shortNames:
+    - fpga
+  versions:
+  - name: v2
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Interface
+      type: string
+      jsonPath: .spec.interfaceId
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Lets the pods of its namespace ask for a region to program as fpga.intel.com/<its name>.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              interfaceId:
+                description: The card's static shell.
+                type: string
+                pattern: ^[0-9a-f]{8,32}$
+            required:
+            - interfaceId
+          status:
+            type: object
+            properties: {}
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sriovoperatorconfigs.sriovnetwork.openshift.io
+spec:
+  group: sriovnetwork.openshift.io
+  scope: Namespaced
+  names:
+    kind: SriovOperatorConfig
+    listKind: SriovOperatorConfigList
+    plural: sriovoperatorconfigs
+    singular: sriovoperatorconfig
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Cluster-wide settings. Optional; only the object named default counts.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              configDaemonNodeSelector:
+                description: The nodes to manage. Empty means every Linux node.
+                type: object
+                additionalProperties:
+                  type: string
+              disableDrain:
+                description: 'Never evict: every change waits for its holders.'
+                type: boolean
+              useCDI:
+                description: Hand devices to the runtime by CDI name.
+                type: boolean
+              configDaemonEnvVars:
+                description: Accepted for compatibility, and reported as ignored.
+                type: object
+                additionalProperties:
+                  type: string
+              configurationMode:
+                enum:
+                - daemon
+                - systemd
+                description: Accepted for compatibility, and reported as ignored.
+                type: string
+              disablePlugins:
+                description: Accepted for compatibility, and reported as ignored.
+                type: array
+                items:
+                  enum:
+                  - mellanox
+                  type: string
+              enableInjector:
+                description: Accepted for compatibility, and reported as ignored.
+                type: boolean
+              enableOperatorWebhook:
+                description: Accepted for compatibility, and reported as ignored.
+                type: boolean
+              enableOvsOffload:
+                description: Accepted for compatibility, and reported as ignored.
+                type: boolean
+              featureGates:
+                description: Accepted for compatibility, and reported as ignored.
+                type: object
+                additionalProperties:
+                  type: boolean
+              logLevel:
+                description: Accepted for compatibility, and reported as ignored.
+                type: integer
+                minimum: 0
+                maximum: 2
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              matchedNodes:
+                type: integer
+                description: Nodes where the policy matched a card.
+              matchedDevices:
+                type: integer
+                description: Devices that it puts in its pool, on all nodes.
+              notes:
+                description: What overrode or blocked it; a few examples.
+                type: array
+                items:
+                  type: string
+              lastValidSpec:
+                type: object
+                description: What stays in force while spec is invalid.
+                x-kubernetes-preserve-unknown-fields: true
+              lastValidGeneration:
+                type: integer
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sriovnetworkpoolconfigs.sriovnetwork.openshift.io
+spec:
+  group: sriovnetwork.openshift.io
+  scope: Namespaced
+  names:
+    kind: SriovNetworkPoolConfig
+    listKind: SriovNetworkPoolConfigList
+    plural: sriovnetworkpoolconfigs
+    singular: sriovnetworkpoolconfig
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Max unavailable
+      type: string
+      jsonPath: .spec.maxUnavailable
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A set of nodes, with how many of them may be changing at once.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              nodeSelector:
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                          type: string
+                        values:
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - key
+                      - operator
+                description: Absent selects every node.
+              maxUnavailable:
+                description: 'Nodes that may be changing at once: a number or a percentage. Default 1.'
+                x-kubernetes-int-or-string: true
+              rdmaMode:
+                enum:
+                - exclusive
+                - shared
+                type: string
+              ovsHardwareOffloadConfig:
+                type: object
+                properties:
+                  name:
+                    type: string
+                description: Accepted for compatibility, and reported as ignored.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+              matchedNodes:
+                type: integer
+                description: Nodes where the policy matched a card.
+              matchedDevices:
+                type: integer
+                description: Devices that it puts in its pool, on all nodes.
+              notes:
+                description: What overrode or blocked it; a few examples.
+                type: array
+                items:
+                  type: string
+              lastValidSpec:
+                type: object
+                description: What stays in force while spec is invalid.
+                x-kubernetes-preserve-unknown-fields: true
+              lastValidGeneration:
+                type: integer

@@ -1,0 +1,54 @@
+{{- $families := .Values.families }}
+{{- include "rootport.account" (list . "rootport-controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "rootport.metadata" (list . "rootport-controller") | nindent 2 }}
+rules:
+  {{- include "rootport.stateRules" (list . "" "list, watch, create, patch, delete") | trim | nindent 2 }}
+  - apiGroups: [sriovnetwork.openshift.io, rootport.dev]
+    resources: [sriovoperatorconfigs, sriovnetworkpoolconfigs, sriovnetworknodepolicies, gpunodepolicies, fpganodepolicies]
+    verbs: [list, watch]
+  - apiGroups: [sriovnetwork.openshift.io, rootport.dev]
+    resources:
+      - sriovoperatorconfigs/status
+      - sriovnetworkpoolconfigs/status
+      - sriovnetworknodepolicies/status
+      - gpunodepolicies/status
+      - fpganodepolicies/status
+    verbs: [patch]
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rootport-controller], verbs: [get, patch]}
+  {{- if and .Values.admission.enabled (not .Values.admission.certSecret) }}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [rootport-admission], verbs: [list, watch, patch]}
+  {{- end }}
+  {{- if has "gpu" $families }}
+  - {apiGroups: [rootport.dev], resources: [gpunodestates/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [watch, delete{{ if .Values.gpu.allowValidationPods }}, create{{ end }}]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rootport-controller
+  labels: {{- include "rootport.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+  {{- if .Values.admission.enabled }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [rootport-admission]
+    verbs: [list, watch, patch]
+  {{- end }}
+  {{- if has "gpu" $families }}
+  - {apiGroups: [rootport.dev], resources: [gpuclusterconfigs], verbs: [list, watch]}
+  - {apiGroups: [rootport.dev], resources: [gpuclusterconfigs/status], verbs: [patch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch, create, patch, delete]}
+  {{- end }}
+  {{- if has "fpga" $families }}
+  - {apiGroups: [fpga.intel.com], resources: [acceleratorfunctions, fpgaregions], verbs: [list, watch]}
+  {{- end }}

@@ -1,0 +1,56 @@
+{{- $controller := .Values.controller }}
+{{- $admission := .Values.admission }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "rootport.metadata" (list . "rootport-controller") | nindent 2 }}
+spec:
+  replicas: {{ $controller.replicas }}
+  selector:
+    matchLabels: {{- include "rootport.selector" "controller" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "rootport.selector" "controller" | nindent 8 }}
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: {{ quote $controller.port }}
+    spec:
+      {{- include "rootport.pod" (list . "controller") | nindent 6 }}
+      securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "rootport.selector" "controller" | nindent 14 }}
+      containers:
+        - {{ include "rootport.container" (list . "controller") | indent 10 | trim }}
+            - --resource-prefix={{ .Values.resourcePrefix }}
+            {{- if $admission.enabled }}
+            - --admission-port={{ $admission.port }}
+            {{- if $admission.certSecret }}
+            - --admission-cert-dir=/etc/rootport/tls
+            {{- end }}
+            {{- end }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: STALE_NODE_STATE_CLEANUP_DELAY_MINUTES, value: {{ quote $controller.staleNodeMinutes }}}
+          ports:
+            - {name: metrics, containerPort: {{ $controller.port }}}
+            - {name: admission, containerPort: {{ $admission.port }}}
+          lifecycle:
+            # The API server goes on calling a replica for a moment after it starts to end.
+            preStop: {sleep: {seconds: 3}}
+          securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+      {{- if and $admission.enabled $admission.certSecret }}
+          volumeMounts: [{name: tls, mountPath: /etc/rootport/tls, readOnly: true}]
+      volumes: [{name: tls, secret: {secretName: {{ quote $admission.certSecret }}}}]
+      {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "rootport.metadata" (list . "rootport-controller") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "rootport.selector" "controller" | nindent 6 }}

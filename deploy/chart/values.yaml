@@ -1,0 +1,68 @@
+image:
+  # Where you pushed the image that the Dockerfile builds.
+  repository: rootport
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+families: [sriov, gpu, fpga]
+# For SR-IOV pools.
+resourcePrefix: openshift.io
+logFormat: json
+
+crds:
+  # If false, apply the output of `rootport crds` before each install and upgrade.
+  install: true
+
+agent:
+  # Kubelet's --root-dir. k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
+  kubeletDir: /var/lib/kubelet
+  # Kubelet keeps its plugins' sockets here, whatever its root.
+  pluginDir: /var/lib/kubelet/device-plugins
+  # Metrics and health, on the node's own address.
+  port: 9747
+  # A file in the host's /var/run to create for kured, like reboot-required.
+  rebootSentinel: ""
+  # A built-in simulated host, for trying rootport with no hardware.
+  simulate: ""
+  priorityClassName: system-node-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  maxUnavailable: 10%
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+  extraArgs: []
+
+controller:
+  replicas: 2
+  port: 9748
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  staleNodeMinutes: 30
+  extraArgs: []
+
+admission:
+  enabled: true
+  port: 9443
+  # A TLS Secret to serve, such as cert-manager's. Empty lets the controller keep its own.
+  certSecret: ""
+
+gpu:
+  # Lets the controller create pods in its own namespace, which GPU validation needs.
+  allowValidationPods: false
+
+# Give an image of a CNI project's own to have it install its plugin on each node.
+cni:
+  binDir: /opt/cni/bin
+  installers:
+    sriov: {image: "", args: [--no-sleep]}
+    infiniband: {image: "", args: [--no-sleep]}
+    rdma: {image: "", args: [--no-sleep]}
+    ovs:
+      image: ""
+      command: [/bin/sh, -c, "cp /ovs /host/opt/cni/bin/.ovs && mv /host/opt/cni/bin/.ovs /host/opt/cni/bin/ovs"]

@@ -1,0 +1,62 @@
+"""The units under a real systemd, across a kill and a reboot."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.guest.nic import Nic
+from tests.lab.guest import Guest
+from tests.lab.wait import until
+from tests.support.manifests import policy, vfio
+
+UNITS = ["rootport.service", "rootport-restore.service"]
+# Notes what it finds when it starts.
+WITNESS = """[Unit]
+After={after}
+[Service]
+Type=oneshot
+ExecStart=cp /sys/bus/pci/devices/0000:01:00.0/sriov_numvfs /run/%N
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+@pytest.mark.timeout(900)
+def test_the_units_configure_restart_and_restore(control_plane):
+    units = control_plane.dir / "metal/disk/etc/systemd/system"
+    shutil.copytree("systemd", units)
+    (units / "network.service").write_text(WITNESS.format(after="network-pre.target"))
+    (units / "kubelet.service").write_text(WITNESS.format(after="basic.target"))
+    (programs := units.parents[2] / "usr/local/bin").mkdir(parents=True)
+    (programs / "rootport").symlink_to(Path(sys.executable).with_name("rootport"))
+
+    def show(guest, name, unit="rootport"):
+        return guest.run(["systemctl", "show", "--value", "-p", name, unit]).stdout.strip()
+
+    with Guest(control_plane, "metal", nics=1, systemd=True) as guest:
+        nic, file = Nic(guest, 0), "/etc/rootport/nics.yaml"
+        verified = guest.run(["systemd-analyze", "verify", *(f"/etc/systemd/system/{unit}" for unit in UNITS)])
+        assert verified.stdout + verified.stderr == ""
+        guest.write(file, json.dumps([policy("kernel", f"{nic.name}#0-0", 2), vfio("dpdk", f"{nic.name}#1-1", 2)]))
+        guest.run(["systemctl", "enable", "--no-reload", *UNITS, "network", "kubelet"])
+        guest.run(["systemctl", "start", "rootport"])
+        until(lambda: "applied" in guest.run("cat /var/lib/rootport/journal.jsonl", check=False).stdout, 120)
+        assert nic.drivers() == ["igbvf", "vfio-pci"]
+
+        guest.write(file, "spec: [")
+        guest.run(["systemctl", "reload", "rootport"])
+        first, journal = show(guest, "MainPID"), guest.read("/var/lib/rootport/journal.jsonl")
+        guest.run(["kill", "-9", first])
+        until(lambda: show(guest, "MainPID") not in (first, "0") and show(guest, "SubState") == "running", 120)
+        assert "its last valid form stays in force" in guest.run(["journalctl", "-u", "rootport"]).stdout
+        assert guest.read("/var/lib/rootport/journal.jsonl") == journal and nic.count() == 2
+        assert show(guest, "NRestarts") == "1" and show(guest, "WatchdogTimestampMonotonic") != "0"
+        guest.run(["systemctl", "disable", "--no-reload", "rootport"])  # As on a node whose agent is the DaemonSet.
+
+    with Guest(control_plane, "metal", nics=1, systemd=True) as guest:
+        until(lambda: guest.run("test -s /run/network -a -s /run/kubelet", check=False).returncode == 0, 180)
+        assert (guest.read("/run/network"), guest.read("/run/kubelet")) == ("2\n", "2\n")
+        assert Nic(guest, 0).drivers() == ["igbvf", "vfio-pci"] and show(guest, "Result", UNITS[1]) == "success"
