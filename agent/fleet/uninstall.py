@@ -9,7 +9,7 @@ from agent.core.errors import RootportError
 from agent.core.family import ControlFamily
 from agent.core.meta import Json, Object, Resource
 from agent.kube.client import NODES, SECRETS, ApiError, Client, url
-from agent.kube.lease import LEASES, leader
+from agent.kube.lease import LEASES, live_leader
 
 
 async def _items(client: Client, resource: Resource) -> list[Object]:
@@ -27,7 +27,7 @@ async def uninstall(
     """Says each thing as it is done."""
     leases = await client.items(url(LEASES), Object, {"fieldSelector": f"metadata.name={LEASE}"})
     for place in () if dry_run else (each.metadata.namespace for each in leases):
-        if name := await leader(client, place, LEASE):
+        if name := await live_leader(client, place, LEASE):
             raise RootportError(
                 f"the controller {name} still leads in {place}, and would put it all back; stop it first"
             )

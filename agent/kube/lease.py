@@ -43,6 +43,18 @@ async def leader(client: Client, namespace: str, name: str) -> str:
     return lease.spec.holder_identity
 
 
+async def live_leader(client: Client, namespace: str, name: str) -> str:
+    """Who renews the lease within its duration. This may take that long, and trusts no clock."""
+    first = lease = await client.get(url(LEASES, namespace, name), _Lease)
+    deadline = time.monotonic() + (first.spec.lease_duration_seconds if first else 0)
+    while lease and lease.spec.holder_identity and time.monotonic() < deadline:
+        if lease != first:
+            return lease.spec.holder_identity
+        await asyncio.sleep(0.5)
+        lease = await client.get(url(LEASES, namespace, name), _Lease)
+    return ""
+
+
 class Elector:
     def __init__(self, client: Client, namespace: str, name: str, seconds: int) -> None:
         self.leading = False

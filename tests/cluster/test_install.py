@@ -42,7 +42,7 @@ def test_rendering_is_deterministic_and_values_are_checked():
     )
     [volumes] = (each["spec"]["template"]["spec"]["volumes"] for each in rendered if each["kind"] == "DaemonSet")
     assert {"/var/lib/k0s/kubelet/pods", "/var/lib/kubelet/device-plugins"} <= {
-        each["hostPath"]["path"] for each in volumes
+        each.get("hostPath", {}).get("path") for each in volumes
     }
     for bad, words in (
         ("agent.kubletDir=/x", "kubletDir"),

@@ -42,7 +42,7 @@ def test_the_units_configure_restart_and_restore(control_plane):
         assert verified.stdout + verified.stderr == ""
         guest.write(file, json.dumps([policy("kernel", f"{nic.name}#0-0", 2), vfio("dpdk", f"{nic.name}#1-1", 2)]))
         guest.run(["systemctl", "enable", "--no-reload", *UNITS, "network", "kubelet"])
-        guest.run(["systemctl", "start", "rootport"])
+        guest.run("systemctl start rootport || { journalctl -u rootport; false; }")
         until(lambda: "applied" in guest.run("cat /var/lib/rootport/journal.jsonl", check=False).stdout, 120)
         assert nic.drivers() == ["igbvf", "vfio-pci"]
 

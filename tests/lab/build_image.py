@@ -25,10 +25,15 @@ def main():
             f"--runroot={scratch}/run",
         ]
 
+        # buildah runs itself again with no environment, so its libraries must be in the loader's cache.
+        libraries = [programs.BUILDER / prefix / "x86_64-linux-gnu" for prefix in ("usr/lib", "lib")]
+        subprocess.run(["ldconfig", "-X", "-i", "-C", f"{scratch}/cache", *filter(Path.exists, libraries)], check=True)
+        private = ["unshare", "-m", "sh", "-c", 'mount --bind "$0" /etc/ld.so.cache && exec "$@"', f"{scratch}/cache"]
+
         def buildah(command, *arguments):
             trust = [f"--signature-policy={policy}"] if command != "add" else []
             done = subprocess.run(
-                ["unshare", "-m", *start, command, *trust, *arguments],
+                [*private, *start, command, *trust, *arguments],
                 env=env,
                 capture_output=True,
                 text=True,

@@ -3,6 +3,7 @@
 import asyncio
 from types import SimpleNamespace
 
+import grpc
 import msgspec
 import pytest
 
@@ -192,7 +193,9 @@ def test_a_held_port_that_is_reprogrammed_enters_no_other_pool_even_after_a_rest
     site.agent.kill()
     next(site.host.devices.glob(f"{A}/fpga_region/*/dfl-port.0/afu_id")).write_text(OTHER)
     site.restart()
-    until(lambda: site.kubelet.health(AF) == {port: "Unhealthy"})
+    until(lambda: site.kubelet.health(AF))
+    with pytest.raises(grpc.RpcError, match="changed while in use"):
+        site.kubelet.allocate(AF, port)
     assert set(site.kubelet.connections) == {AF}
     site.kubelet.end("holder")
     site.kubelet.expect(af_resource(INTERFACE, OTHER), [port])

@@ -74,7 +74,8 @@ class Programmer:
                 self.forget(address)
             who, mapped = f"pod {starting.namespace}/{starting.pod}", {each.spec.afu_id for each in aliases}
             self._jobs.add(job := asyncio.create_task(self._run(stack.pop_all(), cards, pairs, mapped, who)))
-            job.add_done_callback(lambda done: (self._jobs.discard(done), done.cancelled() or done.exception()))
+            job.add_done_callback(self._jobs.discard)
+            job.add_done_callback(lambda done: done.cancelled() or done.exception())  # Its caller may have gone.
         await asyncio.shield(job)  # Kubelet gives up after 30 s. Programming must not stop halfway.
 
     async def _run(
@@ -110,7 +111,7 @@ class Programmer:
             else:
                 missing.append(function)
         # The container gets the spare ports too, and must not find another tenant's function in one.
-        free.sort(key=lambda each: any(self._holds(*each, function) for function in mapped))
+        free.sort(key=lambda each: any(self._holds(each[0], each[1], function) for function in mapped))
         spare = [each for each in free[len(missing) :] if not any(self._holds(*each, function) for function in mapped)]
         return [
             (card, port, function)
