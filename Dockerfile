@@ -5,6 +5,7 @@ FROM ${BASE} AS runtime
 # mstflint is for Mellanox firmware, and pci.ids names passthrough GPUs.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends python3 libudev1 kmod mstflint pci.ids \
+ && apt-get clean \
  && rm -rf /var/lib/apt/lists/*
 
 FROM runtime AS build
@@ -13,7 +14,8 @@ ARG PIP_INDEX_URL
 COPY requirements/runtime.txt /source/
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates python3-pip \
- && pip install --no-cache-dir --no-compile --target /opt/rootport --requirement /source/runtime.txt
+ && pip install --no-cache-dir --no-compile --target /opt/rootport --requirement /source/runtime.txt \
+ && rm -rf /opt/rootport/kubernetes/aio
 COPY pyproject.toml README.md /source/
 COPY agent /source/agent
 # The root is read-only at run time, so compile now; but not the Kubernetes client, which a pod never loads.

@@ -30,6 +30,8 @@ def test_the_units_configure_restart_and_restore(control_plane):
     shutil.copytree("systemd", units)
     (units / "network.service").write_text(WITNESS.format(after="network-pre.target"))
     (units / "kubelet.service").write_text(WITNESS.format(after="basic.target"))
+    (extra := units / "rootport.service.d").mkdir()  # PrivateTmp would hide a checkout that is below /tmp.
+    (extra / "checkout.conf").write_text(f"[Service]\nBindReadOnlyPaths={Path.cwd()}\n")
     (programs := units.parents[2] / "usr/local/bin").mkdir(parents=True)
     (programs / "rootport").symlink_to(Path(sys.executable).with_name("rootport"))
 

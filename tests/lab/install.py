@@ -87,6 +87,7 @@ def install_builder(bundle):
     wrap(bundle, "buildah")
     slim = [f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "man", "locale", "info")]
     options = ["--quiet", "--variant=apt", "--dpkgopt=force-unsafe-io", *slim]
+    options.append('--aptopt=Dir::Cache::pkgcache ""; Dir::Cache::srcpkgcache "";')
     argv = ["unshare", "-m", "mmdebstrap", *options, "trixie", bundle / "base.tar", mirror()]
     subprocess.run(argv, env=os.environ | {"PATH": f"{bundle / 'usr/bin'}:{os.environ['PATH']}"}, check=True)
 
