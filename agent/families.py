@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from agent.sim.machine import Hardware
 
 NAMES = ("sriov", "gpu", "fpga")
+CNI_DIR = "/opt/cni/bin"
 
 
 def select(text: str) -> list[str]:
@@ -28,7 +29,7 @@ def apis() -> "list[FamilyApi]":
     return [import_module(f"agent.{name}.api").API for name in NAMES]
 
 
-def controls(resource_prefix: str = "openshift.io", names: Sequence[str] = NAMES) -> "list[ControlFamily]":
+def controls(resource_prefix: str | None = None, names: Sequence[str] = NAMES) -> "list[ControlFamily]":
     from agent.fpga.control import FpgaControl
     from agent.gpu.control import GpuControl
     from agent.sriov.control import SriovControl
@@ -37,8 +38,13 @@ def controls(resource_prefix: str = "openshift.io", names: Sequence[str] = NAMES
     return [half for half in halves if half.api.name in names]
 
 
-def services(names: Sequence[str], cluster: "Cluster") -> "list[Service]":
+def services(names: Sequence[str], resource_prefix: str | None, cluster: "Cluster") -> "list[Service]":
     found: list[Service] = []
+    if "sriov" in names:
+        from agent.sriov.control.attachments import Attachments
+        from agent.sriov.control.upstream import Upstream
+
+        found += [Upstream(cluster), Attachments(cluster, resource_prefix)]
     if "gpu" in names:
         from agent.gpu.control.kata import RuntimeClasses
         from agent.gpu.control.monitors import Monitors
@@ -52,12 +58,12 @@ def services(names: Sequence[str], cluster: "Cluster") -> "list[Service]":
     return found
 
 
-def nodes(host: "Host", names: Sequence[str] = NAMES) -> "list[NodeFamily[Any, Any, Any]]":
+def nodes(host: "Host", names: Sequence[str] = NAMES, cni_dir: str = CNI_DIR) -> "list[NodeFamily[Any, Any, Any]]":
     halves: list[NodeFamily[Any, Any, Any]] = []
     if "sriov" in names:
         from agent.sriov.node import SriovNode
 
-        halves.append(SriovNode(host))
+        halves.append(SriovNode(host, cni_dir))
     if "gpu" in names:
         from agent.gpu.node import GpuNode
 
@@ -72,6 +78,6 @@ def nodes(host: "Host", names: Sequence[str] = NAMES) -> "list[NodeFamily[Any, A
 def hardware() -> "dict[str, type[Hardware]]":
     from agent.fpga.sim import Fpgas
     from agent.gpu.sim.cards import Gpus
-    from agent.sriov.sim import Nics
+    from agent.sriov.sim.cards import Nics
 
     return {"sriov": Nics, "gpu": Gpus, "fpga": Fpgas}

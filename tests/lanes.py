@@ -19,13 +19,13 @@ INSTALL = "test_install.py"
 # Each part is a lane's files that start with one of some words, or else all the rest. The longest go first.
 PARTS = (
     ("cluster", ("test_disruption", "test_holders", "test_rollout", "test_serving")),
-    ("guest", ()),
     ("unit", ()),
     ("cluster", ()),
     ("cluster", (INSTALL,)),
     ("unit", ("test_gpu", "test_fpga")),
+    ("guest", ()),
 )
-# Tests mostly wait, so three parts share even a small machine well.
+# Tests mostly wait, so these share even a small machine well. Emulation does not, so the guest runs last, alone.
 AT_ONCE = 3
 NO_TESTS_SELECTED = 5
 
@@ -69,8 +69,10 @@ def main(arguments):
     if set(lanes) != {"unit"} and os.geteuid() == 0 and Path("/etc/debian_version").exists():
         # If this fails, the lanes say what they lack.
         subprocess.call([sys.executable, "-m", "tests.lab.install", "guest" if "guest" in lanes else "cluster"])
+    chosen = [part for part in PARTS if part[0] in lanes]
     with ThreadPoolExecutor(AT_ONCE) as threads:
-        results = list(threads.map(lambda part: run_part(*part, extra), [p for p in PARTS if p[0] in lanes]))
+        results = list(threads.map(lambda part: run_part(*part, extra), [p for p in chosen if p[0] != "guest"]))
+    results += [run_part(*part, extra) for part in chosen if part[0] == "guest"]
     print("\n".join(line for _, line in results))
     return int(not all(passed for passed, _ in results))
 

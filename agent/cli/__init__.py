@@ -36,6 +36,7 @@ for command in (
         bitstream.bitstream,
         simulator.simulator,
     ),
-    *(daemons.agent, daemons.controller, cluster.status, cluster.explain, cluster.crds, cluster.uninstall),
+    *(daemons.agent, daemons.controller),
+    *(cluster.status, cluster.explain, cluster.crds, cluster.migrate, cluster.uninstall),
 ):
     main.add_command(command)

@@ -53,6 +53,7 @@ _families = click.option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="Create this file, for kured, when a change needs a reboot.",
 )
+@click.option("--cni-bin-dir", type=options.DIRECTORY, default=families.CNI_DIR, show_default=True, help="On the host.")
 @_process
 def agent(
     kubeconfig: str | None,
@@ -61,13 +62,14 @@ def agent(
     config_dir: Path | None,
     names: str,
     labels: dict[str, str] | None,
-    resource_prefix: str,
+    resource_prefix: str | None,
     simulate: str | None,
     state_dir: Path | None,
     kubelet_dir: Path,
     plugin_dir: Path | None,
     run_dir: Path,
     reboot_sentinel: Path | None,
+    cni_bin_dir: Path,
     verbose: bool,
     log_format: str,
     metrics_address: tuple[str, int] | None,
@@ -90,14 +92,14 @@ def agent(
         options.refuse(
             "in a cluster, where the controller decides",
             label=labels,
-            resource_prefix=resource_prefix != "openshift.io",
+            resource_prefix=resource_prefix not in (None, "openshift.io"),
         )
         access = Access.find(kubeconfig)
     machine, state = options.open_host(simulate, state_dir)
     settings = Options(coordinated=config_dir is None, reboot_sentinel=reboot_sentinel)
     node = Agent(
         machine,
-        families.nodes(machine, families.select(names)),
+        families.nodes(machine, families.select(names), str(cni_bin_dir.absolute())),
         state,
         options.kubelet_paths(kubelet_dir, plugin_dir, run_dir),
         settings,
@@ -165,7 +167,7 @@ def controller(
     kubeconfig: str | None,
     namespace: str | None,
     names: str,
-    resource_prefix: str,
+    resource_prefix: str | None,
     lease_seconds: int,
     eviction_patience: int,
     admission_port: int | None,
@@ -209,7 +211,7 @@ def controller(
                 client,
                 namespace or access.namespace(),
                 halves,
-                partial(families.services, families.select(names)),
+                partial(families.services, families.select(names), resource_prefix),
                 lease_seconds,
                 Patience(eviction=eviction_patience),
                 server,

@@ -55,7 +55,7 @@ def plan(
     simulate: str | None,
     state_dir: Path | None,
     labels: dict[str, str] | None,
-    resource_prefix: str,
+    resource_prefix: str | None,
     kubelet_dir: Path,
     plugin_dir: Path | None,
     cluster: bool,
@@ -93,7 +93,7 @@ def apply(
     simulate: str | None,
     state_dir: Path | None,
     labels: dict[str, str] | None,
-    resource_prefix: str,
+    resource_prefix: str | None,
     kubelet_dir: Path,
     plugin_dir: Path | None,
     wait: float,
@@ -111,7 +111,7 @@ def apply(
     inputs, paths = _load(files, more_files), options.kubelet_paths(kubelet_dir, plugin_dir)
     machine, state = options.open_host(simulate, state_dir)
     planned = _plan(machine, state, inputs, labels, resource_prefix, paths)
-    _raise_first([card for card in planned.previews if isinstance(card.error, Refusal)], inputs)
+    _raise_first([c for c in planned.previews if isinstance(c.error, Refusal) and not c.error.preparation], inputs)
     if planned.previews and planned.matches and not any(planned.matches.values()):
         reason = "no policy selects a card, so every card that was configured would be restored"
         raise InputError(reason, remedy="check the selectors; to restore, apply `kind: List` with `items: []`")
@@ -156,8 +156,10 @@ def restore(
     except Locked:
         click.echo("Another rootport manages this host, and has restored it.")
         return
-    _raise_unless_done(left)
-    click.echo("Restored, and verified.")
+    # This early in a boot, a driver may still be to come, as from a container.
+    show.warn(f"{each.card} is left to the agent: {each.detail}" for each in left if each.phase == "Refused")
+    _raise_unless_done([each for each in left if each.phase != "Refused"])
+    click.echo("Restored, and verified." if not left else "Restored the rest.")
 
 
 @click.command()
@@ -232,7 +234,7 @@ def _plan(
     state: Path,
     inputs: "Sequence[Input]",
     labels: dict[str, str] | None,
-    prefix: str,
+    prefix: str | None,
     paths: "Paths",
 ) -> "HostPlan":
     import asyncio

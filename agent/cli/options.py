@@ -59,7 +59,9 @@ kubelet_dir = together(
         "--plugin-dir", type=DIRECTORY, help="Kubelet's plugin sockets.  [default: device-plugins in its root]"
     ),
 )
-resource_prefix = click.option("--resource-prefix", default="openshift.io", show_default=True, help="For SR-IOV pools.")
+resource_prefix = click.option(
+    "--resource-prefix", help="For SR-IOV pools.  [default: openshift.io; for a config.json, intel.com]"
+)
 labels = click.option(
     "--label",
     "labels",
@@ -117,9 +119,21 @@ def open_simulated(name: str, state_dir: Path | None) -> "tuple[Machine, Path]":
 
 
 def kubelet_paths(kubelet: Path, plugins: Path | None, run: Path = Path("/var/run")) -> "Paths":
-    from agent.kubelet.paths import Paths
+    from agent.kubelet.paths import KUBELET_SOCKET, Paths
 
-    return Paths(kubelet=kubelet.absolute(), plugin_dir=plugins and plugins.absolute(), run=run.absolute())
+    paths, usual = (
+        Paths(kubelet=kubelet.absolute(), plugin_dir=plugins and plugins.absolute(), run=run.absolute()),
+        Paths(),
+    )
+    if (
+        not plugins
+        and os.path.exists(usual.plugins / KUBELET_SOCKET)
+        and not os.path.exists(paths.plugins / KUBELET_SOCKET)
+    ):
+        click.echo(
+            f"warning: a kubelet listens in {usual.plugins}, and none in {paths.plugins}; see --plugin-dir", err=True
+        )
+    return paths
 
 
 def need_files(*groups: tuple[Path, ...]) -> list[Path]:

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from datetime import timedelta
+from typing import Any
 
 from agent.controller import admission, metrics
 from agent.controller.admission.validation import hook_for
@@ -109,4 +110,28 @@ async def run(
             await cache.synced.wait()
         log.info("caches are warm; watching namespace %s", namespace)
         async with background(become_ready(), *([server.serve()] if server else ())):
-            await elector.run(lead)
+            await _unless_objected(services, lambda: elector.run(lead), vitals)
+
+
+async def _unless_objected(
+    services: Sequence[Service], work: Callable[[], Coroutine[Any, Any, None]], vitals: Vitals
+) -> None:
+    changed = asyncio.Event()
+    for cache in (cache for service in services for cache in service.caches):
+        cache.listen(lambda old, new: changed.set())
+
+    def objection() -> str:
+        return next(filter(None, (service.objection() for service in services)), "")
+
+    async def until_not(reason: str) -> None:
+        while objection() == reason:
+            changed.clear()
+            await changed.wait()
+
+    while True:
+        while reason := objection():
+            log.warning("writing nothing: %s", reason)
+            vitals.ready.set()  # It does all that it may, and an install that waits for it should end.
+            await until_not(reason)
+        async with background(work()):
+            await until_not("")

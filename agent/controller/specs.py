@@ -13,8 +13,8 @@ from agent.controller.labels import label_patch
 from agent.core.family import ControlFamily, Outcome, compile_node
 from agent.core.meta import Json, Labels, parse_timestamp, plain, timestamp
 from agent.core.metrics import RECONCILE
-from agent.core.settings import OPERATOR_CONFIG, POOL_CONFIG, is_paused
-from agent.core.state import GRANTS
+from agent.core.settings import OPERATOR_CONFIG, PAUSED, POOL_CONFIG, is_paused
+from agent.core.state import ADOPTED, GRANTS, UPSTREAM_MARKS
 from agent.kube.client import merge_patch
 from agent.kube.objects import Node, State
 from agent.kube.queue import WorkQueue
@@ -87,6 +87,9 @@ class Specs:
                 await self._expire(state)
             await self._label(name, {}, {})
             return
+        if state and any(mark in state.metadata.annotations for mark in UPSTREAM_MARKS):
+            await self._adopt(state)
+            return
         stored: Json = msgspec.json.decode(state.spec) if state else {}
         inventory = (state and state.status) or self.family.inventory_type()
         compiled = compile_node(
@@ -103,13 +106,23 @@ class Specs:
         else:
             patch: Json = {}
             # A spec computed before the agent has reported its cards would remove everything.
-            reported = inventory.conditions or getattr(inventory, self.family.api.cards_field)
+            reported = any(each.type == "Healthy" for each in inventory.conditions) or (
+                getattr(inventory, self.family.api.cards_field) and ADOPTED not in state.metadata.annotations
+            )
             if reported and (difference := merge_patch(stored, plain(compiled.spec))):
                 patch["spec"] = difference
             metadata: Json = {"annotations": {KEEP_UNTIL: None}} if KEEP_UNTIL in state.metadata.annotations else {}
             if patch or metadata:
                 await self.states.patch(name, patch | {"metadata": metadata | {"uid": state.metadata.uid}})
         await self._label(name, compiled.node_labels, compiled.offered_labels)
+        if inventory.wants_pause and not (compiled.spec.paused or stored.get("paused")):
+            await self._caches.nodes.patch(name, {"metadata": {"annotations": {PAUSED: "true"}}})
+
+    async def _adopt(self, state: State[Any]) -> None:
+        """Without its owner, it outlasts the operator's uninstall. Its spec waits for our own agent's inventory."""
+        annotations = dict.fromkeys(UPSTREAM_MARKS) | {ADOPTED: timestamp()}
+        metadata = {"uid": state.metadata.uid, "ownerReferences": None, "annotations": annotations}
+        await self.states.patch(state.metadata.name, {"metadata": metadata})
 
     async def _expire(self, state: State[Any]) -> None:
         """A node may come back, so its state is kept for a while."""

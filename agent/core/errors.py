@@ -2,6 +2,10 @@
 
 import errno
 import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agent.core.family import Step
 
 
 class RootportError(Exception):
@@ -44,8 +48,16 @@ class Refusal(RootportError):
     """A card cannot be given what its policies ask for. Raised while planning, so nothing has been changed."""
 
     def __init__(
-        self, reason: str, *, remedy: str, policies: tuple[str, ...] = (), field: str = "", reboot: bool = False
+        self,
+        reason: str,
+        *,
+        remedy: str,
+        policies: tuple[str, ...] = (),
+        field: str = "",
+        reboot: bool = False,
+        preparation: "tuple[Step, ...]" = (),
     ) -> None:
+        """`preparation` is what to do before that reboot. Its steps disturb nothing."""
         source = f"policy {', '.join(policies)}" if policies else ""
         super().__init__(": ".join(part for part in (source, field, f"{reason}; {remedy}") if part))
         self.reason = reason
@@ -54,3 +66,4 @@ class Refusal(RootportError):
         self.source = source
         self.policies = policies
         self.reboot = reboot
+        self.preparation = preparation

@@ -116,7 +116,7 @@ class FamilyApi:
     settings: tuple[Kind, ...] = ()  # Further kinds that `compile` reads.
     cluster_kinds: tuple[Kind, ...] = ()  # Further kinds of ours, which mean nothing to one host.
     finalizers: tuple[str, ...] = ()  # Ours, on those kinds.
-    other_kinds: tuple[str, ...] = ()  # Kinds of the family's API group that we do not define.
+    file_kinds: tuple[Kind, ...] = ()  # Further inputs of `compile`, which exist only as files.
 
     @property
     def inputs(self) -> tuple[Kind, ...]:
@@ -182,7 +182,19 @@ class NodeFamily(Protocol[Card, Spec, Record]):
 
     def pool(self, resource: str, devices: Sequence[Device]) -> Pool: ...
 
-    def system(self, spec: Any) -> tuple[Json, list[str]]:
+    def call_off(self, card: Card) -> Sequence[Step]:
+        """Undoes the preparation for a reboot that is no longer wanted."""
+        return ()
+
+    def inherit(self, card: Card, node: Any) -> tuple[Spec, Record | None] | None:
+        """What the program that managed the card before us had applied, and what undoes that."""
+        return None
+
+    def plan_node(self, spec: Any) -> tuple[Sequence[Step], str]:
+        """Blocks. Steps for what belongs to no card and disturbs no device; and why a reboot is due, if so."""
+        return (), ""
+
+    def system(self, inventory: Sequence[Json]) -> tuple[Json, list[str]]:
         """Status fields that belong to no card, and warnings about them."""
         return {}, []
 
@@ -199,7 +211,7 @@ class NodeFamily(Protocol[Card, Spec, Record]):
         return None
 
     def configure(self, spec: Any) -> bool:
-        """Takes the node's spec, for what belongs to no card. True if every card should be looked at again."""
+        """Takes the node's spec, for what belongs to no card. True if the bus should be scanned again."""
         return False
 
     def serving(self, address: str, spec: Spec | None) -> None:

@@ -117,6 +117,8 @@ class Kind(Resource):
     short_names: tuple[str, ...] = ()
     check: Callable[[Any], Any] = lambda spec: spec
     ignores: Callable[[str], str] = lambda name: ""  # Why an object of that name has no effect, if so.
+    # For a file format that is no manifest: the spec, if the document is one. It may add notices.
+    recognize: Callable[[Any, list[str]], Any] = lambda document, notices: None
 
     def read(self, spec: object) -> Any:
         return self.check(convert(spec, self.spec, "spec"))

@@ -15,6 +15,7 @@ UPSTREAM_API = "sriovnetwork.openshift.io/v1"
 OUR_API = "rootport.dev/v1alpha1"
 PAUSED = "rootport.dev/paused"
 RdmaMode = Literal["shared", "exclusive"]
+_GATES = ("manageSoftwareBridges", "resourceInjectorMatchCondition")
 _IGNORED = Meta(description="Accepted for compatibility, and reported as ignored.")
 
 
@@ -28,24 +29,25 @@ class OperatorConfigSpec(Model, frozen=True, kw_only=True):
     )
     config_daemon_env_vars: Annotated[dict[str, str], _IGNORED] = {}
     configuration_mode: Annotated[Literal["daemon", "systemd"] | None, _IGNORED] = None
-    disable_plugins: Annotated[tuple[Literal["mellanox"], ...], _IGNORED] = ()
-    enable_injector: Annotated[bool, _IGNORED] = False
+    disable_plugins: Annotated[tuple[Literal["mellanox"], ...], Meta(description="Never change its firmware.")] = ()
+    enable_injector: Annotated[bool | None, Meta(description="Give pods their networks' resources, unless false.")] = (
+        None
+    )
     enable_operator_webhook: Annotated[bool, _IGNORED] = False
     enable_ovs_offload: Annotated[bool, _IGNORED] = False
-    feature_gates: Annotated[dict[str, bool], _IGNORED] = {}
+    feature_gates: Annotated[dict[str, bool], Meta(description=f"Only these count: {', '.join(_GATES)}.")] = {}
     log_level: Annotated[int, Meta(ge=0, le=2), _IGNORED] = 0
 
     def ignored(self) -> list[str]:
         asked = {
             "configDaemonEnvVars": self.config_daemon_env_vars,
             "configurationMode": self.configuration_mode == "systemd",
-            "disablePlugins": self.disable_plugins,
-            "enableInjector": self.enable_injector,
             "enableOperatorWebhook": self.enable_operator_webhook,
             "enableOvsOffload": self.enable_ovs_offload,
             "logLevel": self.log_level,
         }
-        return [name for name, value in asked.items() if value] + [f"featureGates.{g}" for g in self.feature_gates]
+        gates = [f"featureGates.{gate}" for gate in self.feature_gates if gate not in _GATES]
+        return [name for name, value in asked.items() if value] + gates
 
 
 class OffloadConfig(Model, frozen=True, kw_only=True):

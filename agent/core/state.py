@@ -8,6 +8,9 @@ from msgspec import Meta
 from agent.core.meta import READY_COLUMNS, Column, Condition, Json, Labels, Model, Object
 
 GRANTS = "rootport.dev/grants"
+ADOPTED = "rootport.dev/adopted"
+# On every node state that sriov-network-operator manages. Until the controller removes them, the state is not ours.
+UPSTREAM_MARKS = ("sriovnetwork.openshift.io/desired-state", "sriovnetwork.openshift.io/current-state")
 Disruption = Literal["Evict", "Wait"]
 STATE_COLUMNS = (Column("Sync status", ".status.syncStatus"), *READY_COLUMNS[1:])
 
@@ -122,6 +125,7 @@ class Progress(Model, frozen=True, kw_only=True):
 
     conditions: tuple[Condition, ...] = ()
     changes: tuple[Change, ...] = ()
+    wants_pause: Annotated[bool, Meta(description="Just taken over, with changes pending: pause the node.")] = False
 
 
 class NodeStatus(Progress, frozen=True, kw_only=True):

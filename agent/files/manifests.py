@@ -56,9 +56,9 @@ class Manifests:
         self.kinds: dict[str, Kind] = {
             kind.name: kind for kind in (*SETTINGS_KINDS, *(kind for f in families for kind in f.inputs))
         }
-        self._unused = {
-            name for family in families for name in (*(kind.name for kind in family.kinds), *family.other_kinds)
-        }
+        self._formats = [kind for family in families for kind in family.file_kinds]
+        self.kinds |= {kind.name: kind for kind in self._formats}
+        self._unused = {kind.name for family in families for kind in family.kinds}
         self._groups = tuple({kind.group for family in families for kind in family.kinds})
 
     def load(self, paths: Iterable[Path]) -> Loaded:
@@ -83,6 +83,12 @@ class Manifests:
             raise error.within(source) from error
 
     def _object(self, node: Node, source: str, loaded: Loaded) -> None:
+        notices: list[str] = []
+        for other in self._formats:
+            if (found := other.recognize(node, notices)) is not None:
+                loaded.inputs.append(Input(kind=other, name="config.json", spec=found, source=source))
+                loaded.notices += (f"{source}: {notice}" for notice in notices)
+                return
         kind = self._kind(node)
         if isinstance(kind, str):
             loaded.notices.append(f"{source}: line {node.line}: skipped a {kind}, which configures no device")

@@ -32,6 +32,7 @@ class Node:
     value: "str | list[Node] | dict[str, Node] | None"
     line: int
     size: int = 1
+    literal: bool = False  # A block after |, whose lines are the file's next ones.
 
 
 def problem(line: int, reason: str, remedy: str, field: str = "") -> InputError:
@@ -138,7 +139,7 @@ class _Reader:
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
                 children.append(self._node(child, depth + 1))
             value = _mapping(children) if isinstance(event, yaml.MappingStartEvent) else children
-        node = Node(value, line, self._values - before)
+        node = Node(value, line, self._values - before, getattr(event, "style", None) == "|")
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -173,5 +174,5 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
         elif key.value in own:
             raise problem(key.line, f"{key.value!r} is given twice", "keep one, or put --- between two objects")
         else:
-            own[key.value] = Node(value.value, key.line, value.size)
+            own[key.value] = Node(value.value, key.line, value.size, value.literal)
     return merged | own

@@ -32,8 +32,11 @@ async def uninstall(
                 f"the controller {name} still leads in {place}, and would put it all back; stop it first"
             )
     params = {"dryRun": "All"} if dry_run else {}
-    for resource, name in (*((each, admission.NAME) for each in (*admission.CONFIGURATIONS, SECRETS)), (LEASES, LEASE)):
-        if await client.get(path := url(resource, namespace, name), Object):
+    places = sorted({namespace, *(each.metadata.namespace for each in leases)})
+    own = [(each, admission.NAME, "") for each in admission.CONFIGURATIONS]
+    own += [each for place in places for each in ((SECRETS, admission.NAME, place), (LEASES, LEASE, place))]
+    for resource, name, place in own:
+        if await client.get(path := url(resource, place, name), Object):
             await client.request("DELETE", path, params=params)
             yield f"delete {resource.name} {name}"
     for family in families:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -105,7 +106,16 @@ class Host:
         """The replies to one request, each a whole message. A bare tree has none."""
         return []
 
-    def run(self, argv: Sequence[str]) -> None:
+    def put_file(self, path: str, text: str | None) -> None:
+        """Replaces a configuration file in one step or, with None, removes it."""
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS), path)
+
+    def connect(self, path: str, seconds: float) -> socket.socket:
+        """To a program's Unix socket, with a time limit for each operation. A bare tree has no programs."""
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+
+    def run(self, argv: Sequence[str]) -> str:
+        """The program's output."""
         raise OSError(errno.EROFS, os.strerror(errno.EROFS), argv[0])
 
     async def events(self, notify: Callable[[Signal], None]) -> None:
@@ -147,8 +157,8 @@ class Snapshot(Host):
     def noted(self, family: str, entry: Json) -> Json:
         """For a card that the tree alone cannot describe, what the live machine said of it."""
         cards = (card for cards in self._file.inventory.get(family, {}).values() for card in cards)
-        same = (card for card in cards if card.get("pciAddress") == entry["pciAddress"] and "problem" in entry)
-        return next(same, entry)
+        noted = next((card for card in cards if card.get("pciAddress") == entry["pciAddress"]), entry)
+        return noted if "problem" in entry or "error" in noted else entry
 
     def locate(self, path: str) -> str:
         resolved: list[str] = []

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -82,3 +83,24 @@ def host_lock(path: Path) -> Iterator[None]:
         file.write(str(os.getpid()))
         file.flush()
         yield
+
+
+def replace_or_remove(path: Path, text: str | None) -> None:
+    if text is None:
+        path.unlink(missing_ok=True)
+    else:
+        write_atomically(path, text.encode(), durable=True)
+
+
+def open_socket(path: str, seconds: float) -> socket.socket:
+    """Through a descriptor, because a socket's own path has a short limit."""
+    descriptor, channel = os.open(path, os.O_PATH), socket.socket(socket.AF_UNIX)
+    try:
+        channel.settimeout(seconds)
+        channel.connect(f"/proc/self/fd/{descriptor}")
+    except OSError:
+        channel.close()
+        raise
+    finally:
+        os.close(descriptor)
+    return channel

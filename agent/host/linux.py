@@ -21,6 +21,7 @@ from pyroute2.netlink.rtnl.ifinfmsg import ifinfmsg
 from agent.core.errors import RootportError
 from agent.core.pci import ADDRESS
 from agent.host.base import Host, Signal
+from agent.host.files import open_socket, replace_or_remove
 
 _HEADER = struct.Struct("=IHHII")
 _SOL_NETLINK, _NETLINK_GET_STRICT_CHK = 270, 12
@@ -85,7 +86,13 @@ class Linux(Host):
                     if not flags & NLM_F_MULTI:
                         return replies
 
-    def run(self, argv: Sequence[str]) -> None:
+    def put_file(self, path: str, text: str | None) -> None:
+        replace_or_remove(Path(self.locate(path)), text)
+
+    def connect(self, path: str, seconds: float) -> socket.socket:
+        return open_socket(self.locate(path), seconds)
+
+    def run(self, argv: Sequence[str]) -> str:
         try:
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=_COMMAND_SECONDS)
         except subprocess.TimeoutExpired as error:
@@ -93,7 +100,10 @@ class Linux(Host):
         except FileNotFoundError as error:
             raise OSError(errno.ENOENT, f"{argv[0]} is not installed") from error
         if done.returncode:
-            raise OSError(errno.EIO, done.stderr.decode(errors="replace").strip() or f"{argv[0]} failed")
+            raise OSError(
+                errno.EIO, (done.stderr or done.stdout[-300:]).decode(errors="replace").strip() or f"{argv[0]} failed"
+            )
+        return done.stdout.decode(errors="replace")
 
     async def events(self, notify: Callable[[Signal], None]) -> None:
         try:
@@ -101,7 +111,17 @@ class Linux(Host):
             monitor = pyudev.Monitor.from_netlink(pyudev.Context(), source="kernel")
         except ImportError as error:
             raise RootportError("cannot listen for uevents: libudev.so.1 is missing; install libudev") from error
-        for subsystem in ("pci", "net", "infiniband_verbs", "drm", "mdev", "fpga_region", "platform"):
+        for subsystem in (
+            "pci",
+            "net",
+            "infiniband_verbs",
+            "vdpa",
+            "auxiliary",
+            "drm",
+            "mdev",
+            "fpga_region",
+            "platform",
+        ):
             monitor.filter_by(subsystem)
         monitor.start()
         loop = asyncio.get_running_loop()

@@ -81,6 +81,7 @@ class Elector:
                 self.leading = False
                 log.warning("lost the lease; standing by")
         finally:
+            self.leading = False
             await self._release()
 
     async def _renew(self, renewed: float) -> None:

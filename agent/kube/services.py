@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent.core.meta import Json, Kind, Model, Resource
+from agent.core.meta import Json, Kind, Metadata, Model, Resource
 from agent.core.settings import Inputs
 from agent.kube.cache import Cache
 from agent.kube.client import Client
@@ -25,16 +25,13 @@ class Cluster:
 
     def owner(self, kind: Kind, name: str) -> list[Json]:
         """The ownerReferences of something that an input object asks for."""
-        item = self.input_objects[kind.name].items[name]
-        return [
-            {
-                "apiVersion": kind.api_version,
-                "kind": kind.name,
-                "name": name,
-                "uid": item.metadata.uid,
-                "controller": True,
-            }
-        ]
+        return owned_by(kind, self.input_objects[kind.name].items[name].metadata)
+
+
+def owned_by(kind: Resource, owner: Metadata) -> list[Json]:
+    return [
+        {"apiVersion": kind.api_version, "kind": kind.name, "name": owner.name, "uid": owner.uid, "controller": True}
+    ]
 
 
 class Review(Model, frozen=True, kw_only=True):
@@ -56,11 +53,16 @@ class Hook:
     condition: str = ""  # In CEL. The API server sends nothing else, so an outage of ours stops nothing else.
     validates: bool = False  # It changes nothing, and sees updates too.
     required: bool = True  # While we do not answer, the request is refused.
+    required_by_gate: str = ""  # Likewise, while this feature gate is on.
 
 
 class Service:
     hooks: Sequence[Hook] = ()
     caches: Sequence[Cache[Any]] = ()  # Its own. They are warm on every replica before anything else is called.
+
+    def objection(self) -> str:
+        """Why the controller must write nothing at all, if so. It depends only on `caches`."""
+        return ""
 
     async def run(self) -> None:
         """Runs while this replica leads."""

@@ -46,7 +46,7 @@ class Endpoint:
         self._server: grpc.aio.Server | None = None
         self._bound: object = None
 
-    async def run(self, on_problem: Callable[[], None]) -> None:
+    async def run(self, on_problem: Callable[[], None], on_registered: Callable[[], None]) -> None:
         """Serves until the pool has no devices left."""
         failures, registered_with, last_tried = 0, None, None
         try:
@@ -64,6 +64,7 @@ class Endpoint:
                     await self._keep_bound()
                     if kubelet and (kubelet != registered_with or not self.service.streams):
                         registered_with, failures = await self._register(), 0
+                        on_registered()
                         continue
                     if other := await rival(self._paths, self._resource, ask_kubelet=False):
                         raise _Taken(other)

@@ -95,11 +95,17 @@ class Plugins:
                 self._tasks.create_task(self._serve(resource))
 
     async def _serve(self, resource: str) -> None:
-        await self._endpoints[resource].run(self._on_change)
+        await self._endpoints[resource].run(self._on_change, lambda: self._restore_files(resource))
         # Its socket is gone only now, so a pool that came back meanwhile starts only now.
         for table in (self._endpoints, self._files, self._written, self._file_problems):
             table.pop(resource, None)
         self._refresh()
+
+    def _restore_files(self, resource: str) -> None:
+        """sriov-network-device-plugin deletes a pool's device-info files when it stops, those of running pods too."""
+        if resource in self._files and self._files[resource][1].forget_missing():
+            self._written.pop(resource, None)
+            self._refresh()
 
     def _offer(self, pool: Pool) -> Offer:
         """Writes the pool's files first: a device is never offered before the runtime can resolve it."""

@@ -55,6 +55,10 @@ class FileSet:
         self._mode = mode
         self._written: dict[Path, bytes] = {}
 
+    def forget_missing(self) -> bool:
+        count, self._written = len(self._written), {path: data for path, data in self._written.items() if path.exists()}
+        return len(self._written) < count
+
     def keep(self, wanted: Mapping[Path, bytes]) -> None:
         for path in self._written.keys() - wanted.keys():
             path.unlink(missing_ok=True)

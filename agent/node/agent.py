@@ -63,6 +63,7 @@ class Agent:
                 boot=self._host.boot_id(),
                 publish=self._publish,
                 report=self._report,
+                rescan=lambda: self._on_signal(None),
             )
             started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
             async with background(self._host.events(self._on_signal), self._run_cards(context, started)):
@@ -120,8 +121,8 @@ class Agent:
     async def _run_cards(self, context: Context, started: "asyncio.Future[None]") -> None:
         async with asyncio.TaskGroup() as tasks:
             await self._rescan.wait()  # Events are being heard, so nothing after the first scan can be missed.
-            owned = [each for each in (await self._scan()).values() if each]
             self.families = [Cards(family, context, tasks.create_task) for family in self._halves]
+            owned = [each for each in (await self._scan()).values() if each]
             for cards in self.families:
                 cards.start(function for family, function in owned if family is cards.family)
             started.set_result(None)

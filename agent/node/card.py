@@ -49,6 +49,7 @@ class Context:
     boot: str
     publish: Callable[[], None]  # Devices or withdrawals changed. Takes effect before it returns.
     report: Callable[[], None]  # Anything in status may have changed.
+    rescan: Callable[[], None]
 
 
 def load_card(store: Store, family: AnyFamily, address: str) -> SavedCard[Any, Any]:
@@ -232,6 +233,13 @@ class Card:
                 await self._apply(step)
             await self.observe()
         return plan.steps
+
+    async def prepare(self, steps: Collection[Step]) -> None:
+        """For steps that take effect only at the next boot."""
+        for step in steps:
+            await self._apply(step)
+        if steps:
+            await self.observe()
 
     async def _apply(self, step: Step) -> None:
         self._context.journal.add(self.address, "write", str(step))

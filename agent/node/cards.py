@@ -11,11 +11,13 @@ from agent.core.errors import Refusal, RootportError
 from agent.core.meta import Json, convert, plain
 from agent.core.pci import ADDRESS
 from agent.core.state import CardSpec, Change, Grant, NodeSpec
+from agent.node import takeover
 from agent.node.assess import AnyFamily
 from agent.node.card import Card, Context
 from agent.node.executor import Executor
 from agent.node.saved import SavedSettings
 from agent.node.turn import Orders
+from agent.node.upkeep import Upkeep
 
 _SHARED = NodeSpec(computed=True, paused=True, disable_drain=True, use_cdi=True)
 
@@ -33,13 +35,20 @@ class Cards:
         self._spawn = spawn
         self._wanted: dict[str, CardSpec] = {}
         self._grants: Mapping[str, Grant] = {}
+        self.upkeep = Upkeep(
+            family,
+            context,
+            self.settings.reboot_asked,
+            lambda why: self._keep(replace(self.settings, reboot_asked=why)),
+        )
+        family.configure(convert(self.settings.spec, family.api.state.spec, "spec"))
 
     @property
     def _settings_name(self) -> str:
         return f"{self.family.api.name}/settings"
 
     def start(self, functions: Iterable[PciFunction]) -> None:
-        self.family.configure(convert(self.settings.spec, self.family.api.state.spec, "spec"))
+        self._spawn(self.upkeep.run())
         for address in self._context.store.cards(self.family.api.name):
             self._executor(address)
         for function in functions:
@@ -67,7 +76,8 @@ class Cards:
         if self.spec:
             self._keep_settings(self.spec)
             if self.family.configure(self.spec):
-                self.wake(None)
+                self._context.rescan()
+            self.upkeep.order(self.spec, paused=self._paused)
         for address in {*self._wanted, *self.executors}:
             executor = self._executor(address)
             if (orders := self._orders(address)) != executor.orders:
@@ -77,12 +87,32 @@ class Cards:
         self._context.report()
 
     def _keep_settings(self, spec: NodeSpec) -> None:
-        settings = SavedSettings(
+        settings = replace(
+            self.settings,
             paused=spec.paused,
             use_cdi=spec.use_cdi,
             used_cdi=spec.use_cdi or self.settings.used_cdi,
             spec={k: v for k, v in plain(spec).items() if k not in (self.family.api.cards_field, *plain(_SHARED))},
+            takeover=self._takeover(spec),
         )
+        self._keep(settings)
+
+    def _takeover(self, spec: NodeSpec) -> str:
+        """A node that would change holds still until a pause, which someone must lift, has taken that over."""
+        stage, executors = self.settings.takeover, self.executors.values()
+        if not stage and self._context.options.coordinated and takeover.inherit(executors, spec, self._wanted):
+            stage = "Held"
+        if stage == "Held" and (
+            spec.paused or not (takeover.would_change(executors, self._wanted) or self.family.plan_node(spec)[0])
+        ):
+            stage = "Done"
+        return stage
+
+    @property
+    def _paused(self) -> bool:
+        return self.settings.paused or self.settings.takeover == "Held"
+
+    def _keep(self, settings: SavedSettings) -> None:
         if settings != self.settings:
             self.settings = settings
             with suppress(RootportError):  # Each card that needs the state directory reports the same.
@@ -94,7 +124,7 @@ class Cards:
             known=self.spec is not None,
             spec=self._wanted.get(address),
             generation=self.generation,
-            paused=self.settings.paused,
+            paused=self._paused,
             drain=not (self.spec and self.spec.disable_drain),
             grant=self._grants.get(address),
         )
@@ -137,7 +167,7 @@ class Cards:
 
     @property
     def busy(self) -> bool:
-        return not self.answered or any(change.phase == "Applying" for change in self.changes())
+        return self.upkeep.busy or not self.answered or any(change.phase == "Applying" for change in self.changes())
 
     def inventory(self) -> list[Json]:
         return [entry for executor in self._sorted() if (entry := executor.card.entry())]

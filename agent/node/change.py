@@ -118,6 +118,7 @@ class Changer:
         if not refusal.reboot:
             await reboot.cancel(self._card, self._context)
         elif not turn.orders.paused:
+            await self._card.prepare(refusal.preparation)
             await reboot.ask(self._card, self._context, digest(None, turn.wanted))
         change = turn.report("Refused", str(refusal))
         return replace(change, policies=refusal.policies or change.policies, failed=turn.failure is not None)

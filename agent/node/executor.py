@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from agent.core.errors import RootportError
 from agent.core.metrics import RECONCILE
-from agent.core.state import Change, takes_slot
+from agent.core.state import CardSpec, Change, takes_slot
 from agent.core.tasks import wait_for
 from agent.node import reboot
 from agent.node.card import Card, Context, model_of
@@ -31,6 +31,7 @@ class Executor:
         self.orders = Orders()
         self.answered: Orders | None = None  # The orders that `change` is the answer to.
         self.change: Change | None = None
+        self.inheritance: tuple[CardSpec, object] | None = None  # A spec and originals, to save at the next pass.
         self.wake = asyncio.Event()
         self._context = context
         self._turn = Turn(card, self.orders, None)
@@ -65,6 +66,10 @@ class Executor:
         card = self.card
         await card.observe()
         await self._notice_boot()
+        if self.inheritance:
+            await card.save(applied=self.inheritance[0], originals=self.inheritance[1])
+            self.inheritance = None
+            self._context.journal.add(card.address, "result", "took it over as it is")
         if await card.pin_held():
             turn.poll()
         if card.saved.changing:

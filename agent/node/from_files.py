@@ -49,7 +49,8 @@ class Directory:
         self._path = path
         self._manifests = manifests
         self._store = store
-        self._saved = store.load("files", dict[str, list[_SavedInput]]) or {}
+        saved = store.load("files", dict[str, list[_SavedInput]])
+        self._saved, self._followed = saved or {}, saved is not None
         self.messages: list[str] = []
         self.has_links = False
 
@@ -58,6 +59,9 @@ class Directory:
         self.messages = []
         try:
             files = self._read_files()
+            if not (files or self._followed):  # What `apply` or a cluster configured was never in this directory.
+                self.messages.append(f"{self._path} holds no valid manifest yet; until it does, nothing is changed")
+                return None
             refuse_duplicates(each for inputs in files.values() for each in inputs)
             saved = {
                 name: [_SavedInput(kind=i.kind.name, name=i.name, spec=plain(i.spec), paused=i.paused) for i in inputs]
@@ -65,7 +69,7 @@ class Directory:
             }
             if saved != self._saved:
                 self._store.save("files", saved)
-                self._saved = saved
+                self._saved, self._followed = saved, True
         except RootportError as error:
             self.messages.append(f"{error} (until then, nothing is changed)")
             return None
@@ -133,6 +137,7 @@ async def follow_directory(
                 spec = compiled.spec if compiled else None
                 if spec != cards.spec or not cards.heard:
                     cards.order(spec, cards.generation + 1)
+                messages += cards.upkeep.warnings
                 messages += notices(control, inputs, compiled) if inputs and compiled else []
             for message in dict.fromkeys(messages):
                 if message not in said:

@@ -1,4 +1,4 @@
-"""The sentinel file that kured watches. Each card that wants a reboot has a line in it."""
+"""The sentinel file that kured watches. Each card or family that wants a reboot has a line in it."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ async def ask(card: Card, context: Context, change: str) -> None:
     if sentinel and card.saved.reboot_asked != change:
         await card.save(reboot_asked=change)  # First: a request that a crash loses is better than a reboot loop.
         try:
-            _edit(sentinel, card.address, wanted=True)
+            edit(sentinel, card.address, wanted=True)
         except RootportError:
             await card.save(reboot_asked="")
             raise
@@ -22,13 +22,14 @@ async def ask(card: Card, context: Context, change: str) -> None:
 
 
 async def cancel(card: Card, context: Context) -> None:
+    await card.prepare(card.family.call_off(card.now))
     if card.saved.reboot_asked:
         if context.options.reboot_sentinel:
-            _edit(context.options.reboot_sentinel, card.address, wanted=False)
+            edit(context.options.reboot_sentinel, card.address, wanted=False)
         await card.save(reboot_asked="")
 
 
-def _edit(sentinel: Path, address: str, *, wanted: bool) -> None:
+def edit(sentinel: Path, address: str, *, wanted: bool) -> None:
     try:
         lines = set(sentinel.read_text(errors="replace").splitlines()) if sentinel.exists() else None
         if lines is not None and not (lines and all(line.startswith(_MARK) for line in lines)):

@@ -3,7 +3,7 @@
 import logging
 import time
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
@@ -53,6 +53,9 @@ class SavedSettings(Model, frozen=True, kw_only=True):
     use_cdi: bool = False
     used_cdi: bool = False  # Kubelet replays old answers, so CDI names must resolve after CDI is turned off.
     spec: Json = {}  # The family's own, less its cards.
+    # Of cards that another program had configured. Held: changes are pending, and nobody has been asked yet.
+    takeover: Literal["", "Held", "Done"] = ""
+    reboot_asked: str = ""
 
 
 class _Header(msgspec.Struct):

@@ -1,5 +1,6 @@
 """`plan`, `apply` and `restore` on one host, with no cluster and no daemon."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,8 @@ from agent.node.from_files import compile_host, notices
 from agent.node.occupancy import Occupancy
 from agent.node.saved import Store
 from agent.node.survey import Preview, preview, survey
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -43,6 +46,8 @@ async def plan_host(
         compiled = compile_host(control, inputs, labels, [sighting.entry for sighting in sightings])
         result.specs.append(compiled.spec)
         result.notices += notices(control, inputs, compiled)
+        steps, reboot = family.plan_node(compiled.spec)
+        result.notices += [*(f"for the whole host: {step}" for step in steps), *filter(None, [reboot])]
         result.matches |= {name: outcome.cards > 0 for name, outcome in compiled.outcomes.items()}
         for each in preview(family, sightings, compiled.spec):
             if found := each.assessment:
@@ -71,4 +76,6 @@ async def apply_host(agent: Agent, specs: Sequence[NodeSpec | None], wait_second
             lambda: at_rest() and not any(c.phase == "Waiting" or not any(specs) for c in changes()), wait_seconds
         )
         await agent.until(at_rest)
+        for warning in (each for cards in agent.families for each in cards.upkeep.warnings):
+            log.warning("%s", warning)
         return changes()

@@ -29,8 +29,8 @@ def build(
     else:
         state, reason, message = "Succeeded", "Configured", ""
 
-    system, system_warnings = cards.family.system(cards.spec)
-    warnings = [*cards.warnings, *system_warnings, *warnings]
+    system, system_warnings = cards.family.system(inventory)
+    warnings = [*cards.warnings, *cards.upkeep.warnings, *system_warnings, *warnings]
     ailments = [entry["error"] for entry in inventory if "error" in entry]
     ailments = list(dict.fromkeys([*ailments, *(p for pool in counts.values() for p in pool.problems), *warnings]))
     generation, old = cards.generation, earlier.conditions
@@ -52,6 +52,7 @@ def build(
             *(each for each in old if each.type not in ("Ready", "Healthy")),  # The controller's.
         ),
         changes=tuple(changes),
+        wants_pause=cards.settings.takeover == "Held",
         pools=tuple(counts.values()),
         allocations=tuple(_allocations(pools, holders)),
         warnings=some(warnings, 10),

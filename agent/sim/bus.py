@@ -14,6 +14,7 @@ from agent.sim.tree import Tree, refuse
 
 _FIRST_VF_OFFSET = 16
 _GROUPS = "/sys/kernel/iommu_groups"
+_VFIO_OPTIONS = "/sys/module/vfio/parameters"
 _MISC_MODULES = {
     "vhost_net": {"vhost-net": "/dev/vhost-net", "tun": "/dev/net/tun"},
     "rdma_ucm": {"rdma_cm": "/dev/infiniband/rdma_cm"},
@@ -110,6 +111,8 @@ class Bus:
                     raise refuse(errno.ENODEV)
                 self._remove_vfs(value)
                 self._detach(value)
+            case ["", "sys", "module", "vfio", "parameters", name]:
+                self._tree.put(_VFIO_OPTIONS, **{name: value})
             case ["drivers_probe"]:
                 self._probe(value)
             case _:
@@ -118,6 +121,8 @@ class Bus:
     def load_module(self, name: str) -> None:
         name = name.replace("-", "_")
         if name == "vfio_pci":
+            if not self._tree.exists(_VFIO_OPTIONS):
+                self._tree.put(_VFIO_OPTIONS, enable_unsafe_noiommu_mode="N")
             self._add_driver(VFIO)
             self._tree.device_node("/dev/vfio/vfio")
         elif name in _MISC_MODULES:
@@ -182,7 +187,10 @@ class Bus:
         if not self._may_probe(address):
             raise refuse(errno.ENODEV)
         if name == VFIO and not pci.iommu_group(self._tree, address):
-            raise refuse(errno.EINVAL)
+            if self._tree.read(f"{_VFIO_OPTIONS}/enable_unsafe_noiommu_mode") != "Y":
+                raise refuse(errno.EINVAL)
+            self._tree.put(group := f"/sys/kernel/noiommu/{self._tree.next_number('iommu_group')}", name="vfio-noiommu")
+            self._tree.symlink(f"{DEVICES}/{address}/iommu_group", group)
         self._attach(address, name)
 
     def _probe(self, address: str) -> None:
@@ -198,17 +206,22 @@ class Bus:
             return
         self._tree.symlink(f"{DEVICES}/{address}/driver", f"{BUS}/drivers/{name}")
         if name == VFIO:
-            if not self._tree.exists(node := f"/dev/vfio/{pci.iommu_group(self._tree, address)}"):
+            if not self._tree.exists(node := self._group_node(address)):
                 self._tree.device_node(node)
         else:
             self._on_driver(address, True)
         self._tree.emit(address)
 
+    def _group_node(self, address: str) -> str:
+        return pci.vfio_group_node(self._tree, address, pci.iommu_group(self._tree, address) or "")
+
     def _detach(self, address: str) -> None:
         name = pci.driver(self._tree, address)
         if name == VFIO:
             if VFIO not in (pci.driver(self._tree, mate) for mate in pci.group_mates(self._tree, address)):
-                self._tree.remove(f"/dev/vfio/{pci.iommu_group(self._tree, address)}")
+                self._tree.remove(node := self._group_node(address))
+                if "noiommu" in node:
+                    self._tree.remove(f"{DEVICES}/{address}/iommu_group")
         elif name:
             self._on_driver(address, False)
         self._tree.remove(f"{DEVICES}/{address}/driver")

@@ -1,6 +1,7 @@
 """A simulated machine, as a Host and as something to tamper with."""
 
 import errno
+import socket
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from agent.core.errors import InputError
 from agent.core.meta import Json
 from agent.host import pci
 from agent.host.base import Signal
-from agent.host.files import watch
+from agent.host.files import open_socket, replace_or_remove, watch
 from agent.sim.bus import Bus, Function
 from agent.sim.faults import WRITES, before_write
 from agent.sim.tree import EVENTS, Tree, refuse
@@ -59,8 +60,8 @@ class Hardware:
     def write(self, path: str, value: str) -> bool:
         return False
 
-    def run(self, argv: Sequence[str]) -> bool:
-        return False
+    def run(self, argv: Sequence[str]) -> str | None:
+        return None
 
     def ioctl(self, path: str, request: int, argument: bytearray) -> bool:
         return False
@@ -143,14 +144,24 @@ class Machine(Tree):
                 return replies
         raise refuse(errno.EOPNOTSUPP)
 
-    def run(self, argv: Sequence[str]) -> None:
+    def put_file(self, path: str, text: str | None) -> None:
+        before_write(self, f"{'remove' if text is None else 'put'} {path}")
+        replace_or_remove(Path(self.locate(path)), text)
+
+    def connect(self, path: str, seconds: float) -> socket.socket:
+        """A real program can be given a socket inside the tree."""
+        return open_socket(self.locate(path), seconds)
+
+    def run(self, argv: Sequence[str]) -> str:
         before_write(self, f"run {' '.join(argv)}")
         with self.locked():
-            if any(model.run(argv) for model in self.hardware.values()):
-                return
+            for model in self.hardware.values():
+                if (output := model.run(argv)) is not None:
+                    return output
             if argv[0] != "modprobe":
                 raise OSError(errno.ENOENT, f"{argv[0]} is not installed")
             self.bus.load_module(argv[-1])
+        return ""
 
     async def events(self, notify: Callable[[Signal], None]) -> None:
         with open(self.locate(EVENTS)) as log:
@@ -192,7 +203,15 @@ class Machine(Tree):
     def reboot(self) -> None:
         """Back to the description. IOMMU groups are numbered anew, as they may be on real machines."""
         with self.locked():
-            for path in ("/sim/trash", "/sys", "/dev", "/proc/driver", "/sim/functions", "/sim/volatile"):
+            for path in (
+                "/sim/trash",
+                "/sys",
+                "/dev",
+                "/proc/driver",
+                "/run/udev/rules.d",
+                "/sim/functions",
+                "/sim/volatile",
+            ):
                 self.remove(path)
             Path(self.locate(WRITES)).touch()
             self.put("/proc/sys/kernel/random", boot_id=uuid.uuid4())

@@ -12,8 +12,12 @@ from agent.core.meta import Column, Json, Kind, Model
 from agent.core.pci import pci_address, pci_id
 from agent.core.settings import UPSTREAM_API, RdmaMode
 from agent.core.state import POLICY_COLUMNS, STATE_COLUMNS, CardSpec, NodeSpec, NodeStatus, PolicySpec, Priority
+from agent.sriov.bridges import Bridge, Bridges, NodeBridge
+from agent.sriov.networks import FINALIZER, NETWORKS
+from agent.sriov.plugin_config import PLUGIN_CONFIG, DeviceType, PluginResource
 
 DEFAULT_PREFIX = "openshift.io"
+_FILES_ONLY = Meta(description="From a device plugin's config.json, so never set in a cluster.")
 Mtu = Annotated[int, Meta(ge=1, le=65535)]
 
 
@@ -22,35 +26,7 @@ class NicSelector(Model, frozen=True, kw_only=True):
     device_id: Annotated[str, Meta(description="The PF's device id, like 158b.")] = field(default="", name="deviceID")
     root_devices: Annotated[tuple[str, ...], Meta(description="PCI addresses of PFs.")] = ()
     pf_names: Annotated[tuple[str, ...], Meta(description="PF names; ens1f0#2-5 takes only VFs 2 to 5.")] = ()
-    net_filter: str = ""
-
-
-class OvsBridge(Model, frozen=True, kw_only=True):
-    datapath_type: str = ""
-    external_ids: dict[str, str] = field(default={}, name="externalIDs")
-    other_config: dict[str, str] = {}
-    fail_mode: Literal["secure", "standalone"] | None = None
-
-
-class OvsInterface(Model, frozen=True, kw_only=True):
-    type: str = ""
-    options: dict[str, str] = {}
-    external_ids: dict[str, str] = field(default={}, name="externalIDs")
-    other_config: dict[str, str] = {}
-    mtu_request: int | None = None
-
-
-class OvsUplink(Model, frozen=True, kw_only=True):
-    interface: OvsInterface | None = None
-
-
-class Ovs(Model, frozen=True, kw_only=True):
-    bridge: OvsBridge | None = None
-    uplink: OvsUplink | None = None
-
-
-class Bridge(Model, frozen=True, kw_only=True):
-    ovs: Ovs | None = None
+    net_filter: Annotated[str, Meta(description="In a virtual machine: openstack/NetworkID:<id>.")] = ""
 
 
 class Policy(PolicySpec, frozen=True, kw_only=True):
@@ -97,13 +73,22 @@ class Interface(CardSpec, frozen=True, kw_only=True):
     externally_managed: bool = False
     vf_groups: tuple[VfGroup, ...] = ()
     resource_prefix: Annotated[str, Meta(description=f"Absent means {DEFAULT_PREFIX}.")] = ""
+    bridge: Annotated[NodeBridge | None, Meta(description="Its entry of spec.bridges.")] = None
+    keep_firmware: Annotated[bool, Meta(description="The mellanox plugin is disabled.")] = False
+    resource_list: Annotated[tuple[PluginResource, ...], _FILES_ONLY] = ()
+
+    @property
+    def groups(self) -> tuple[VfGroup, ...]:
+        """A policy for InfiniBand implies isRdma."""
+        implied = self.link_type.upper() == "IB"
+        return tuple(replace(g, is_rdma=True) if implied and g.device_type != "vfio-pci" else g for g in self.vf_groups)
 
     def resource(self, group: VfGroup) -> str:
         return f"{self.resource_prefix or DEFAULT_PREFIX}/{group.resource_name}"
 
     def groups_by_vf(self) -> dict[int, VfGroup]:
         """The first group that covers a VF has it, so no VF is ever in two pools."""
-        return {index: group for group in reversed(self.vf_groups) for index in group.indexes if index < self.num_vfs}
+        return {index: group for group in reversed(self.groups) for index in group.indexes if index < self.num_vfs}
 
 
 class System(Model, frozen=True, kw_only=True):
@@ -112,6 +97,9 @@ class System(Model, frozen=True, kw_only=True):
 
 class Spec(NodeSpec, frozen=True, kw_only=True):
     interfaces: tuple[Interface, ...] = ()
+    bridges: Bridges | None = None
+    resource_prefix: Annotated[str, Meta(description=f"Absent means {DEFAULT_PREFIX}.")] = ""
+    selecting: Annotated[tuple[DeviceType, ...], _FILES_ONLY] = ()
     system: System | None = None
 
 
@@ -125,6 +113,8 @@ class VfStatus(Model, frozen=True, kw_only=True):
     device_id: str = field(default="", name="deviceID")
     mtu: int = 0
     guid: str = ""
+    vdpa_type: str = ""
+    representor_name: str = ""
     in_pod: Annotated[bool, Meta(description="Its interface is in another network namespace.")] = False
     host_use: Annotated[str, Meta(description="How the host's own network depends on this VF.")] = ""
 
@@ -138,6 +128,7 @@ class InterfaceIdentity(Model, frozen=True, kw_only=True):
     device_id: str = field(default="", name="deviceID")
     alt_names: tuple[str, ...] = ()
     net_filter: str = ""
+    serve_only: Annotated[bool, Meta(description="It cannot be configured, so only a config.json selects it.")] = False
 
 
 class InterfaceStatus(InterfaceIdentity, frozen=True, kw_only=True):
@@ -153,6 +144,9 @@ class InterfaceStatus(InterfaceIdentity, frozen=True, kw_only=True):
     total_vfs: int = field(default=0, name="totalvfs")
     numa_node: int | None = None
     externally_managed: bool = False
+    virtual: Annotated[bool, Meta(description="A virtual machine's NIC, which is its own only VF.")] = False
+    eswitch: Annotated[bool, Meta(description="Its driver has an eswitch mode.")] = False
+    bridge: NodeBridge | None = None
     iommu: bool = False
     rdma: bool = False
     host_use: Annotated[str, Meta(description="How the host's own network depends on this PF.")] = ""
@@ -163,6 +157,9 @@ class InterfaceStatus(InterfaceIdentity, frozen=True, kw_only=True):
 
 class Status(NodeStatus, frozen=True, kw_only=True):
     interfaces: tuple[InterfaceStatus, ...] = ()
+    bridges: Bridges | None = None
+    missing_cni_plugins: tuple[str, ...] = ()
+    leftover_units: Annotated[tuple[str, ...], Meta(description="sriov-network-operator's, still enabled.")] = ()
     system: System | None = None
 
 
@@ -195,6 +192,8 @@ def _check_selector(selector: NicSelector, num_vfs: int) -> NicSelector:
     at = "spec.nicSelector"
     if selector == NicSelector():
         raise InputError("it is empty", field=at, remedy="give vendor, deviceID, rootDevices or pfNames")
+    if selector.net_filter and not re.fullmatch(r"\s*[^:\s][^:]*:\s*\S.*", selector.net_filter):
+        raise InputError("it names no network", field=f"{at}.netFilter", remedy="write openstack/NetworkID:<id>")
     return replace(
         selector,
         vendor=selector.vendor and pci_id(selector.vendor, f"{at}.vendor"),
@@ -215,6 +214,7 @@ def check_policy(policy: Policy) -> Policy:
         (switchdev and policy.link_type in ("ib", "IB"), "eSwitchMode", "linkType ib"),
         (policy.vdpa_type and vfio, "vdpaType", "deviceType vfio-pci"),
         (policy.vdpa_type and not switchdev, "vdpaType", "eSwitchMode legacy"),
+        (switchdev and policy.nic_selector.net_filter, "eSwitchMode", "netFilter"),
         (bridged and not switchdev, "bridge", "eSwitchMode legacy"),
         (bridged and policy.externally_managed, "bridge", "externallyManaged"),
     ):
@@ -258,5 +258,7 @@ API = FamilyApi(
         "Link": "linkAdminState",
     },
     none_found="No SR-IOV NICs. A NIC is listed once SR-IOV is on in its firmware.",
-    other_kinds=("SriovNetwork", "SriovIBNetwork", "OVSNetwork"),
+    cluster_kinds=NETWORKS,
+    finalizers=(FINALIZER,),
+    file_kinds=(PLUGIN_CONFIG,),
 )

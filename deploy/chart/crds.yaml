@@ -93,6 +93,7 @@ spec:
                     items:
                       type: string
                   netFilter:
+                    description: 'In a virtual machine: openstack/NetworkID:<id>.'
                     type: string
                 description: Every field that is given must match.
               priority:
@@ -351,8 +352,228 @@ spec:
                     resourcePrefix:
                       description: Absent means openshift.io.
                       type: string
+                    bridge:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        bridge:
+                          type: object
+                          properties:
+                            datapathType:
+                              type: string
+                            externalIDs:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            otherConfig:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            failMode:
+                              enum:
+                              - secure
+                              - standalone
+                              type: string
+                        uplinks:
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              pciAddress:
+                                type: string
+                              name:
+                                type: string
+                              interface:
+                                type: object
+                                properties:
+                                  type:
+                                    type: string
+                                  options:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  externalIDs:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  otherConfig:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  mtuRequest:
+                                    type: integer
+                            required:
+                            - pciAddress
+                      required:
+                      - name
+                      description: Its entry of spec.bridges.
+                    keepFirmware:
+                      description: The mellanox plugin is disabled.
+                      type: boolean
+                    resourceList:
+                      description: From a device plugin's config.json, so never set in a cluster.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          resourceName:
+                            type: string
+                          resourcePrefix:
+                            type: string
+                          deviceType:
+                            enum:
+                            - accelerator
+                            - auxNetDevice
+                            - netDevice
+                            default: netDevice
+                            type: string
+                          excludeTopology:
+                            type: boolean
+                          selectors:
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                vendors:
+                                  type: array
+                                  items:
+                                    type: string
+                                devices:
+                                  type: array
+                                  items:
+                                    type: string
+                                drivers:
+                                  type: array
+                                  items:
+                                    type: string
+                                pciAddresses:
+                                  type: array
+                                  items:
+                                    type: string
+                                pfNames:
+                                  type: array
+                                  items:
+                                    type: string
+                                rootDevices:
+                                  type: array
+                                  items:
+                                    type: string
+                                linkTypes:
+                                  type: array
+                                  items:
+                                    type: string
+                                acpiIndexes:
+                                  type: array
+                                  items:
+                                    type: string
+                                ddpProfiles:
+                                  type: array
+                                  items:
+                                    type: string
+                                pKeys:
+                                  type: array
+                                  items:
+                                    type: string
+                                auxTypes:
+                                  type: array
+                                  items:
+                                    enum:
+                                    - sf
+                                    type: string
+                                isRdma:
+                                  type: boolean
+                                needVhostNet:
+                                  type: boolean
+                                vdpaType:
+                                  enum:
+                                  - ''
+                                  - vhost
+                                  - virtio
+                                  type: string
+                          additionalInfo:
+                            type: object
+                            additionalProperties:
+                              type: object
+                              additionalProperties:
+                                type: string
+                        required:
+                        - resourceName
+                        - selectors
                   required:
                   - pciAddress
+              bridges:
+                type: object
+                properties:
+                  ovs:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        bridge:
+                          type: object
+                          properties:
+                            datapathType:
+                              type: string
+                            externalIDs:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            otherConfig:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            failMode:
+                              enum:
+                              - secure
+                              - standalone
+                              type: string
+                        uplinks:
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              pciAddress:
+                                type: string
+                              name:
+                                type: string
+                              interface:
+                                type: object
+                                properties:
+                                  type:
+                                    type: string
+                                  options:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  externalIDs:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  otherConfig:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  mtuRequest:
+                                    type: integer
+                            required:
+                            - pciAddress
+                      required:
+                      - name
+              resourcePrefix:
+                description: Absent means openshift.io.
+                type: string
+              selecting:
+                description: From a device plugin's config.json, so never set in a cluster.
+                type: array
+                items:
+                  enum:
+                  - accelerator
+                  - auxNetDevice
+                  - netDevice
+                  type: string
               system:
                 type: object
                 properties:
@@ -464,6 +685,9 @@ spec:
                   required:
                   - card
                   - phase
+              wantsPause:
+                description: 'Just taken over, with changes pending: pause the node.'
+                type: boolean
               syncStatus:
                 description: InProgress, Succeeded or Failed.
                 type: string
@@ -557,6 +781,9 @@ spec:
                         type: string
                     netFilter:
                       type: string
+                    serveOnly:
+                      description: It cannot be configured, so only a config.json selects it.
+                      type: boolean
                     mac:
                       type: string
                     driver:
@@ -581,6 +808,67 @@ spec:
                       type: integer
                     externallyManaged:
                       type: boolean
+                    virtual:
+                      description: A virtual machine's NIC, which is its own only VF.
+                      type: boolean
+                    eswitch:
+                      description: Its driver has an eswitch mode.
+                      type: boolean
+                    bridge:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        bridge:
+                          type: object
+                          properties:
+                            datapathType:
+                              type: string
+                            externalIDs:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            otherConfig:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            failMode:
+                              enum:
+                              - secure
+                              - standalone
+                              type: string
+                        uplinks:
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              pciAddress:
+                                type: string
+                              name:
+                                type: string
+                              interface:
+                                type: object
+                                properties:
+                                  type:
+                                    type: string
+                                  options:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  externalIDs:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  otherConfig:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  mtuRequest:
+                                    type: integer
+                            required:
+                            - pciAddress
+                      required:
+                      - name
                     iommu:
                       type: boolean
                     rdma:
@@ -615,6 +903,10 @@ spec:
                             type: integer
                           guid:
                             type: string
+                          vdpaType:
+                            type: string
+                          representorName:
+                            type: string
                           inPod:
                             description: Its interface is in another network namespace.
                             type: boolean
@@ -629,6 +921,75 @@ spec:
                       type: string
                   required:
                   - pciAddress
+              bridges:
+                type: object
+                properties:
+                  ovs:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        bridge:
+                          type: object
+                          properties:
+                            datapathType:
+                              type: string
+                            externalIDs:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            otherConfig:
+                              type: object
+                              additionalProperties:
+                                type: string
+                            failMode:
+                              enum:
+                              - secure
+                              - standalone
+                              type: string
+                        uplinks:
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              pciAddress:
+                                type: string
+                              name:
+                                type: string
+                              interface:
+                                type: object
+                                properties:
+                                  type:
+                                    type: string
+                                  options:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  externalIDs:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  otherConfig:
+                                    type: object
+                                    additionalProperties:
+                                      type: string
+                                  mtuRequest:
+                                    type: integer
+                            required:
+                            - pciAddress
+                      required:
+                      - name
+              missingCniPlugins:
+                type: array
+                items:
+                  type: string
+              leftoverUnits:
+                description: sriov-network-operator's, still enabled.
+                type: array
+                items:
+                  type: string
               system:
                 type: object
                 properties:
@@ -637,6 +998,367 @@ spec:
                     - exclusive
                     - shared
                     type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sriovnetworks.sriovnetwork.openshift.io
+spec:
+  group: sriovnetwork.openshift.io
+  scope: Namespaced
+  names:
+    kind: SriovNetwork
+    listKind: SriovNetworkList
+    plural: sriovnetworks
+    singular: sriovnetwork
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Resource
+      type: string
+      jsonPath: .spec.resourceName
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Becomes a NetworkAttachmentDefinition for the sriov CNI plugin.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              resourceName:
+                description: That of a policy.
+                type: string
+              networkNamespace:
+                description: Where the attachment goes. Absent means beside this.
+                type: string
+              capabilities:
+                description: A JSON object.
+                type: string
+              ipam:
+                description: A JSON object.
+                type: string
+              metaPlugins:
+                description: JSON objects, with commas between them and no brackets.
+                type: string
+              vlan:
+                type: integer
+                minimum: 0
+                maximum: 4094
+              vlanQoS:
+                type: integer
+                minimum: 0
+                maximum: 7
+              vlanProto:
+                enum:
+                - "802.1AD"
+                - "802.1Q"
+                - "802.1ad"
+                - "802.1q"
+                type: string
+              spoofChk:
+                enum:
+                - 'off'
+                - 'on'
+                type: string
+              trust:
+                enum:
+                - 'off'
+                - 'on'
+                type: string
+              linkState:
+                enum:
+                - auto
+                - disable
+                - enable
+                type: string
+              minTxRate:
+                type: integer
+                minimum: 0
+                description: In Mbit/s.
+              maxTxRate:
+                type: integer
+                minimum: 0
+                description: In Mbit/s.
+              logLevel:
+                enum:
+                - ''
+                - debug
+                - error
+                - info
+                - panic
+                - warning
+                default: info
+                type: string
+              logFile:
+                type: string
+            required:
+            - resourceName
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sriovibnetworks.sriovnetwork.openshift.io
+spec:
+  group: sriovnetwork.openshift.io
+  scope: Namespaced
+  names:
+    kind: SriovIBNetwork
+    listKind: SriovIBNetworkList
+    plural: sriovibnetworks
+    singular: sriovibnetwork
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Resource
+      type: string
+      jsonPath: .spec.resourceName
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Becomes a NetworkAttachmentDefinition for the ib-sriov CNI plugin.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              resourceName:
+                description: That of a policy.
+                type: string
+              networkNamespace:
+                description: Where the attachment goes. Absent means beside this.
+                type: string
+              capabilities:
+                description: A JSON object.
+                type: string
+              ipam:
+                description: A JSON object.
+                type: string
+              metaPlugins:
+                description: JSON objects, with commas between them and no brackets.
+                type: string
+              linkState:
+                enum:
+                - auto
+                - disable
+                - enable
+                type: string
+            required:
+            - resourceName
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: ovsnetworks.sriovnetwork.openshift.io
+spec:
+  group: sriovnetwork.openshift.io
+  scope: Namespaced
+  names:
+    kind: OVSNetwork
+    listKind: OVSNetworkList
+    plural: ovsnetworks
+    singular: ovsnetwork
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Resource
+      type: string
+      jsonPath: .spec.resourceName
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Becomes a NetworkAttachmentDefinition for the ovs CNI plugin.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              resourceName:
+                description: That of a policy.
+                type: string
+              networkNamespace:
+                description: Where the attachment goes. Absent means beside this.
+                type: string
+              capabilities:
+                description: A JSON object.
+                type: string
+              ipam:
+                description: A JSON object.
+                type: string
+              metaPlugins:
+                description: JSON objects, with commas between them and no brackets.
+                type: string
+              bridge:
+                type: string
+              interfaceType:
+                type: string
+              vlan:
+                type: integer
+                minimum: 0
+                maximum: 4095
+              mtu:
+                type: integer
+                minimum: 0
+              trunk:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    minID:
+                      type: integer
+                      minimum: 0
+                      maximum: 4095
+                    maxID:
+                      type: integer
+                      minimum: 0
+                      maximum: 4095
+                    id:
+                      type: integer
+                      minimum: 0
+                      maximum: 4095
+            required:
+            - resourceName
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+        required:
+        - spec
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1109,6 +1831,9 @@ spec:
                   required:
                   - card
                   - phase
+              wantsPause:
+                description: 'Just taken over, with changes pending: pause the node.'
+                type: boolean
               syncStatus:
                 description: InProgress, Succeeded or Failed.
                 type: string
@@ -2000,6 +2725,9 @@ spec:
                   required:
                   - card
                   - phase
+              wantsPause:
+                description: 'Just taken over, with changes pending: pause the node.'
+                type: boolean
               syncStatus:
                 description: InProgress, Succeeded or Failed.
                 type: string
@@ -2318,15 +3046,15 @@ spec:
                 description: Accepted for compatibility, and reported as ignored.
                 type: string
               disablePlugins:
-                description: Accepted for compatibility, and reported as ignored.
+                description: Never change its firmware.
                 type: array
                 items:
                   enum:
                   - mellanox
                   type: string
               enableInjector:
-                description: Accepted for compatibility, and reported as ignored.
                 type: boolean
+                description: Give pods their networks' resources, unless false.
               enableOperatorWebhook:
                 description: Accepted for compatibility, and reported as ignored.
                 type: boolean
@@ -2334,7 +3062,7 @@ spec:
                 description: Accepted for compatibility, and reported as ignored.
                 type: boolean
               featureGates:
-                description: Accepted for compatibility, and reported as ignored.
+                description: 'Only these count: manageSoftwareBridges, resourceInjectorMatchCondition.'
                 type: object
                 additionalProperties:
                   type: boolean

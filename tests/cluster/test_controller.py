@@ -136,10 +136,10 @@ def test_a_malformed_policy_keeps_its_last_valid_form_across_restarts_and_stops_
 def test_policies_and_settings_say_what_became_of_them(cluster):
     cluster.start_controller()
     add_node(cluster, "one")
-    cluster.apply(policy("slow", priority=40), policy("dpdk", priority=30), config(enableInjector=True, useCDI=True))
+    cluster.apply(policy("slow", priority=40), policy("dpdk", priority=30), config(enableOvsOffload=True, useCDI=True))
     cluster.apply(manifest("SriovNetworkPoolConfig", "odd", {"maxUnavailable": "half"}))
     assert cluster.expect_policy("slow", "Overridden")["notes"] == ["one: overridden on ens1f0 by dpdk"]
-    until(lambda: ready(cluster.get("SriovOperatorConfig", "default")).get("message") == "ignored: enableInjector")
+    until(lambda: ready(cluster.get("SriovOperatorConfig", "default")).get("message") == "ignored: enableOvsOffload")
     until(lambda: "1% to 100%" in ready(cluster.get("SriovNetworkPoolConfig", "odd")).get("message", ""))
     assert "agent has never reported" in cluster.rootport("status")
 

@@ -12,10 +12,10 @@ from tests.lab.api import Api, ApiError
 from tests.lab.control_plane import ControlPlane
 from tests.lab.node import LocalNode
 from tests.lab.wait import until
-from tests.support import programs
+from tests.support import programs, upstream
 from tests.support.cluster import STATE, Cluster
 from tests.support.fpga import REGION, fpgas, function
-from tests.support.manifests import gpus, policy
+from tests.support.manifests import gpus, manifest, policy
 from tests.support.metrics import scrape
 
 CHART = "deploy/chart"
@@ -40,6 +40,8 @@ def test_rendering_is_deterministic_and_values_are_checked():
     assert sorted(json.dumps(c["spec"], sort_keys=True) for c in crds) == sorted(
         json.dumps(c["spec"], sort_keys=True) for c in yaml.safe_load_all(programs.run("crds").stdout)
     )
+    only_gpu = helm("template", CHART, "--set=families={gpu}").stdout
+    assert "gpunodestates.rootport" in only_gpu and "sriovnetworks." not in only_gpu and "fpgaregions." not in only_gpu
     [volumes] = (each["spec"]["template"]["spec"]["volumes"] for each in rendered if each["kind"] == "DaemonSet")
     assert {"/var/lib/k0s/kubelet/pods", "/var/lib/kubelet/device-plugins"} <= {
         each.get("hostPath", {}).get("path") for each in volumes
@@ -89,6 +91,9 @@ def test_install_use_upgrade_and_uninstall(fresh, tmp_path):
     deploy = [*release, CHART, "-f", tmp_path / "values.json", "--wait", "--timeout=270s"]
     helm("install", *deploy, "--take-ownership", "--force-conflicts")
     assert Path("/run/cni-bin/sriov").exists()
+    api.create(upstream.ATTACHMENT_CRD)
+    cluster.apply(manifest("SriovNetwork", "data", {"resourceName": "fast", "networkNamespace": "default"}))
+    cluster.expect_policy("data", "NetworkReady", kind="SriovNetwork")
 
     def pods(component):
         found = api.list("Pod", namespace, {"app.kubernetes.io/component": component})
@@ -153,6 +158,7 @@ def test_install_use_upgrade_and_uninstall(fresh, tmp_path):
     cluster.rootport("uninstall")
     metadata = api.get("Node", "node-a")["metadata"]
     assert all("kubernetes.io" in key for key in (*metadata["labels"], *metadata.get("annotations", ())))
+    assert "finalizers" not in cluster.get("SriovNetwork", "data")["metadata"] and api.get(upstream.ATTACHMENT, "data")
     assert not api.list("MutatingWebhookConfiguration") and cluster.get("SriovNetworkNodePolicy", "fast")
     cluster.assert_unharmed(workload)
     assert writes.read_text() == before

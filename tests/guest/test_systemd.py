@@ -47,6 +47,10 @@ def test_the_units_configure_restart_and_restore(control_plane):
         guest.run("systemctl start rootport || { journalctl -u rootport; false; }")
         until(lambda: "applied" in guest.run("cat /var/lib/rootport/journal.jsonl", check=False).stdout, 120)
         assert nic.drivers() == ["igbvf", "vfio-pci"]
+        unmanaged = [
+            guest.run(["udevadm", "info", f"/sys/class/net/{name}"]).stdout for name in (nic.vf_name(0), nic.name)
+        ]
+        assert ["NM_UNMANAGED=1" in each for each in unmanaged] == [True, False]
 
         guest.write(file, "spec: [")
         guest.run(["systemctl", "reload", "rootport"])

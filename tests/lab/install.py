@@ -92,6 +92,14 @@ def install_builder(bundle):
     subprocess.run(argv, env=os.environ | {"PATH": f"{bundle / 'usr/bin'}:{os.environ['PATH']}"}, check=True)
 
 
+def install_ovs(bundle):
+    source, packages = archive(own_suite()), ["openvswitch-switch", "openvswitch-common"]
+    source.unpack(packages, bundle)
+    source.unpack_dependencies(packages, bundle)
+    for name in ("ovsdb-server", "ovsdb-tool", "ovs-vsctl"):
+        wrap(bundle, name)
+
+
 def install_systemd(bundle):
     """To lay over the guest's root, where /bin, /sbin and /lib are links into /usr."""
     source, root = archive(own_suite()), bundle / "root"
@@ -149,6 +157,7 @@ INSTALLERS = {
     programs.RUNTIME: install_runtime,
     programs.HELM: install_helm,
     programs.BUILDER: install_builder,
+    programs.OVS: install_ovs,
     programs.SYSTEMD: install_systemd,
     programs.QEMU: install_qemu,
     programs.KERNEL: install_kernel,

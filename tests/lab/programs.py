@@ -14,13 +14,14 @@ TOOLS = CACHE / "tools-1"
 RUNTIME = CACHE / "runtime-1"
 HELM = CACHE / "helm-4.1.3"
 BUILDER = CACHE / "builder-1"
+OVS = CACHE / "ovs-1"
 SYSTEMD = CACHE / "systemd-1"
 QEMU = CACHE / "qemu-1"
 KERNEL = CACHE / "kernel-1"
 
 LANES = {
-    "cluster": [KUBERNETES, TOOLS, RUNTIME, HELM, BUILDER],
-    "guest": [KUBERNETES, TOOLS, RUNTIME, HELM, BUILDER, QEMU, KERNEL, SYSTEMD],
+    "cluster": [KUBERNETES, TOOLS, RUNTIME, HELM, BUILDER, OVS],
+    "guest": [KUBERNETES, TOOLS, RUNTIME, HELM, BUILDER, OVS, QEMU, KERNEL, SYSTEMD],
 }
 
 # Runs a command in new network, mount and PID namespaces, which end when the caller does.

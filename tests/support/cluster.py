@@ -51,6 +51,12 @@ class Cluster:
         for kind in ("Deployment", "ReplicaSet", "PodDisruptionBudget", "AcceleratorFunction", "FpgaRegion"):
             for each in self.api.list(kind):
                 self.api.delete(kind, each["metadata"]["name"])
+        for kind in ("SriovNetwork", "SriovIBNetwork", "OVSNetwork"):
+            for each in self.api.list(kind, self.namespace):
+                self.api.patch(
+                    kind, name := each["metadata"]["name"], {"metadata": {"finalizers": None}}, self.namespace
+                )
+                self.delete(name, kind)
         for kind in (
             "GPUClusterConfig",
             "SriovOperatorConfig",

@@ -15,7 +15,8 @@ from pathlib import Path
 from agent.core.tasks import background
 from agent.host import links, pci
 from agent.host.pci import BUS, DEVICES
-from agent.sriov.node.inventory import observe, read_link
+from agent.sriov.node import SriovNode
+from agent.sriov.node.functions import read_link
 from tests.lab.wait import until
 
 CHECKS = {}
@@ -38,7 +39,7 @@ def refused(code):
 
 
 def look(host, pf):
-    return observe(host, pci.identify(host, pf))
+    return SriovNode(host).observe(pci.identify(host, pf))
 
 
 def set_count(host, pf, count):

@@ -188,6 +188,7 @@ def test_the_committed_crds_are_those_of_every_kind():
     assert printed == Path("deploy/crds.yaml").read_text()
     assert {crd["spec"]["names"]["kind"] for crd in yaml.safe_load_all(printed)} == {
         *("SriovNetworkNodePolicy", "SriovNetworkNodeState", "SriovOperatorConfig", "SriovNetworkPoolConfig"),
+        *("SriovNetwork", "SriovIBNetwork", "OVSNetwork"),
         *("GPUNodePolicy", "GPUNodeState", "GPUClusterConfig"),
         *("FpgaNodePolicy", "FpgaNodeState", "AcceleratorFunction", "FpgaRegion"),
     }

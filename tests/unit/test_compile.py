@@ -37,9 +37,13 @@ def test_upstreams_cases_give_upstreams_interfaces(cases):
     assert len(lines) == 150
     for case in map(json.loads, lines):
         policies = [{"metadata": {"name": each["name"]}, "spec": each["spec"]} for each in case["policies"]]
-        interfaces = plain(compiled(policies, case["interfaces"], case["labels"]).spec.interfaces)
-        upstream_fields = [{key: value for key, value in pf.items() if key != "policies"} for pf in interfaces]
+        spec = plain(compiled(policies, case["interfaces"], case["labels"]).spec)
+        ours = ("policies", "bridge")
+        upstream_fields = [
+            {key: value for key, value in pf.items() if key not in ours} for pf in spec.get("interfaces", [])
+        ]
         assert upstream_fields == (case["expected"]["interfaces"] or []), case["name"]
+        assert spec.get("bridges", {}) == (case["expected"].get("bridges") or {}), case["name"]
 
 
 MERGES = {
@@ -74,7 +78,7 @@ def test_merging(rule):
         ({"rootDevices": ["3b:00.0", PF1]}, ["ens1f0", "ens1f1"]),
         ({"vendor": "8086", "pfNames": ["ens1f1"]}, []),
         ({"netFilter": "openstack/NetworkID : a"}, ["ens1f1"]),
-        ({"netFilter": "nonsense"}, []),
+        ({"netFilter": "openstack/NetworkID:b"}, []),
     ],
 )
 def test_every_given_selector_must_match(selector, names):

@@ -13,6 +13,7 @@ from agent.host import links
 from agent.host.base import Host
 from agent.host.linux import Linux
 from agent.node.survey import survey
+from agent.sriov.node import offload
 
 
 def attribute(kind, payload):
@@ -34,7 +35,8 @@ class Answering(Host):
         self.reply = reply
 
     def netlink(self, protocol, request):
-        self.request = links.decode(ifinfmsg, request)
+        self.request = ifinfmsg(request)
+        self.request.decode()
         return [self.reply]
 
 
@@ -66,7 +68,7 @@ def test_this_kernel_understands_our_read_requests():
     host, loopback = Linux(), socket.if_nametoindex("lo")
     assert links.details(host, loopback) == links.LinkDetails()
     assert links.addresses(host, {loopback}) == {loopback: "127.0.0.1/8"}
-    assert links.is_switchdev(host, "0000:ff:1f.7") is False
+    assert offload.is_switchdev(host, "0000:ff:1f.7") is None
     with pytest.raises(OSError) as raised:
         links.details(host, 2**31 - 1)
     assert raised.value.errno == errno.ENODEV

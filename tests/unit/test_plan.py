@@ -8,55 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.core.errors import Refusal
-from agent.core.settings import Input, Inputs
 from agent.host import links, pci
 from agent.node.assess import assess
-from agent.node.from_files import compile_host
-from agent.sriov.api import POLICY
-from agent.sriov.control import SriovControl
-from agent.sriov.node import SriovNode
+from tests.support.bench import Bench, bench
 from tests.support.machine import SimulatedHost, nic
 from tests.support.manifests import PF0, PF1, policy, vfio
 from tests.unit.strategies import policy_sets
-
-
-class Bench:
-    def __init__(self, host, pfs=(PF0,)):
-        self.host, self.family, self.records = host, SriovNode(host.machine), dict.fromkeys(pfs)
-
-    def look(self, pf=PF0):
-        return self.family.observe(pci.identify(self.host.machine, pf))
-
-    def specs(self, *policies):
-        inputs = Inputs.of(
-            Input(kind=POLICY, name=p["metadata"]["name"], spec=POLICY.read(p["spec"])) for p in policies
-        )
-        inventory = [self.family.describe(self.look(pf), None) for pf in self.records]
-        return {
-            each.pci_address: each for each in compile_host(SriovControl(), inputs, None, inventory).spec.interfaces
-        }
-
-    def apply(self, *policies):
-        """Returns the devices. One round must be enough: the second plan is empty."""
-        specs, devices = self.specs(*policies), []
-        for pf, record in self.records.items():
-            before = self.look(pf)
-            first = self.family.plan(before, specs.get(pf), record)
-            for step in first.steps:
-                self.family.apply(step)
-            after = self.look(pf)
-            second = self.family.plan(after, specs.get(pf), first.record)
-            assert second.steps == ()
-            assert {vf.address for vf in before.vfs if vf not in after.vfs} <= first.disturbs
-            self.records[pf] = second.record
-            found = self.family.devices(after, specs[pf]) if pf in specs else []
-            assert len(found) == sum(first.pools.values())
-            devices += found
-        return devices
-
-
-def bench(tmp_path, **fields):
-    return Bench(SimulatedHost(tmp_path, {"sriov": [nic(**fields)]}))
 
 
 @settings(max_examples=60)
@@ -189,9 +146,9 @@ REFUSED = {
     "tiny MTU": ({}, policy("a", mtu=10), "68 or more"),
     "rdma": ({}, policy("a", isRdma=True), "spec.isRdma: .* has no RDMA device"),
     "no GUID": ({"numVfs": 4, "rdma": True, "adminMacs": False}, policy("a", isRdma=True), "no RDMA GUID"),
-    "switchdev wanted": ({}, policy("a", eSwitchMode="switchdev"), "does not manage switchdev"),
-    "switchdev found": ({"switchdev": True}, policy("a"), "does not manage switchdev"),
-    "infiniband": ({}, policy("a", linkType="ib"), "does not manage InfiniBand"),
+    "no eswitch": ({"eswitch": False}, policy("a", eSwitchMode="switchdev"), "has no switchdev mode"),
+    "external mode": ({"switchdev": True, "numVfs": 4}, policy("a", externallyManaged=True), "in switchdev mode"),
+    "infiniband": ({}, policy("a", linkType="ib"), "is ETH, not ib, and cannot be changed"),
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.lab.wait import until
 from tests.support.fpga import fpgas
-from tests.support.machine import SimulatedHost
+from tests.support.machine import SimulatedHost, gpu_host
 from tests.support.manifests import PF0, gpus, policy, resource, vfio, write
 from tests.support.metrics import free_port, get, scrape
 from tests.support.programs import run
@@ -89,3 +89,20 @@ def test_a_snapshot_reads_back_as_the_host_did(tmp_path, name):
     captured = json.loads(run("discover", "--root", tmp_path / "tree", "-o", "json").stdout)
     assert captured == live and "192.0.2.7" in str(captured["sriov"])
     assert "applied dpdk" in (tmp_path / "tree/state/journal.jsonl").read_text()
+
+
+def test_an_agent_on_a_directory_that_never_had_a_manifest_keeps_what_apply_did(site, tmp_path):
+    run("apply", *site.host.arguments, "-f", write(tmp_path / "p.json", vfio("dpdk")))
+    writes = site.host.writes()
+    site.start()
+    site.kubelet.expect_counts({resource("dpdk"): 4})
+    until(lambda: "holds no valid manifest yet" in site.agent.log())
+    assert site.host.writes() == writes
+
+
+def test_restore_leaves_a_gpu_whose_driver_comes_later_to_the_agent(tmp_path):
+    host = SimulatedHost(tmp_path, gpu_host("h100"))
+    run("apply", *host.arguments, "-f", write(tmp_path / "p.json", gpus("mig", mig={"3g.40gb": 2})))
+    host.machine.reboot()
+    run("simulator", *host.arguments, "driver", "none")
+    assert "is left to the agent" in run("restore", *host.arguments, "--wait", 0).stderr

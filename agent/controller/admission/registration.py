@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from agent.controller.admission import CONFIGURATIONS, NAME, Options
 from agent.controller.admission.certificates import Certificate
 from agent.core.meta import Json, Object
+from agent.core.settings import OPERATOR_CONFIG
 from agent.kube.cache import Cache
 from agent.kube.queue import WorkQueue
 from agent.kube.services import Cluster, Hook
@@ -33,7 +34,7 @@ class Registration:
         self._queue = WorkQueue[str]()
         self.caches = [Cache(cluster.client, each, _Configuration, name=NAME) for each in CONFIGURATIONS]
         certificate.on_change = lambda: self._queue.add("webhooks")
-        for cache in self.caches:
+        for cache in (*self.caches, cluster.input_objects[OPERATOR_CONFIG.name]):
             cache.listen(lambda old, new: self._queue.add("webhooks"))
 
     async def run(self) -> None:
@@ -71,6 +72,7 @@ class Registration:
             }
             for each in hook.resources
         ]
+        required = hook.required or self._cluster.inputs().config.feature_gates.get(hook.required_by_gate)
         webhook = {
             "name": f"{hook.name}.rootport.dev",
             "clientConfig": target | ({"caBundle": bundle} if bundle else {}),
@@ -78,7 +80,7 @@ class Registration:
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
             "timeoutSeconds": 5,
-            "failurePolicy": "Fail" if hook.required and f"{hook.name}.rootport.dev" in chosen else "Ignore",
+            "failurePolicy": "Fail" if required and f"{hook.name}.rootport.dev" in chosen else "Ignore",
         }
         if hook.condition:
             webhook["matchConditions"] = [{"name": "uses-rootport", "expression": hook.condition}]

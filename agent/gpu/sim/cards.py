@@ -105,15 +105,15 @@ class Gpus(Hardware):
             return True
         return self._vgpus.write(path, value)
 
-    def run(self, argv: Sequence[str]) -> bool:
+    def run(self, argv: Sequence[str]) -> str | None:
         if argv[0] == "modprobe" and argv[-1] == "nvidia-uvm" and self._machine.exists("/sys/module/nvidia"):
             self._nvidia.load_uvm()
-            return True
+            return ""
         if argv[0] == "chroot" and argv[2].endswith("/sriov-manage") and (card := self._card(argv[4])):
             self._machine.bus.set_vf_count(card.pci_address, str(card.board.total_vfs if argv[3] == "-e" else 0))
             self._vgpus.refresh(card)
-            return True
-        return False
+            return ""
+        return None
 
     def tamper(self, action: str, arguments: Sequence[str]) -> bool:
         nvidia = [card for card in self._machine.cards(self) if card.board.driver == "nvidia" and card.driver]

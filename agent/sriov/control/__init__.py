@@ -1,19 +1,29 @@
 """The control half: policies become a node's spec."""
 
+from msgspec.structs import replace
+
 from agent.core.errors import InputError
 from agent.core.family import Compiled, ControlFamily
-from agent.core.meta import Labels, has_labels
+from agent.core.meta import Labels, Model, has_labels
 from agent.core.names import is_resource_prefix
 from agent.core.settings import Inputs
 from agent.core.state import Progress
-from agent.sriov.api import API, DEFAULT_PREFIX, POLICY, InterfaceIdentity, Spec, System
-from agent.sriov.control.merge import merge, outcomes
+from agent.sriov.api import API, DEFAULT_PREFIX, POLICY, Interface, InterfaceIdentity, Spec, System
+from agent.sriov.bridges import Bridges
+from agent.sriov.control.merge import merge, outcomes, with_bridge
+from agent.sriov.plugin_config import PLUGIN_CONFIG, PLUGIN_PREFIX
 
 PLUGIN_LABEL = "sriovnetwork.openshift.io/device-plugin"
 
 
+class _Pool(Model, frozen=True, kw_only=True):
+    resource: str
+
+
 class Inventory(Progress, frozen=True, kw_only=True):
     interfaces: tuple[InterfaceIdentity, ...] = ()
+    pools: tuple[_Pool, ...] = ()
+    missing_cni_plugins: tuple[str, ...] = ()
 
 
 class SriovControl(ControlFamily):
@@ -21,11 +31,12 @@ class SriovControl(ControlFamily):
     node_labels: tuple[str, ...] = (PLUGIN_LABEL,)
     inventory_type = Inventory
 
-    def __init__(self, prefix: str = DEFAULT_PREFIX) -> None:
-        if not is_resource_prefix(prefix):
+    def __init__(self, prefix: str | None = None) -> None:
+        if prefix is not None and not is_resource_prefix(prefix):
             remedy = "use a domain of up to 63 characters outside kubernetes.io, like example.com"
             raise InputError(f"{prefix!r} cannot prefix a resource", field="--resource-prefix", remedy=remedy)
-        self._prefix = "" if prefix == DEFAULT_PREFIX else prefix
+        self._prefix = "" if prefix in (None, DEFAULT_PREFIX) else prefix or ""
+        self._plugin_prefix = prefix or PLUGIN_PREFIX
 
     def compile(self, inputs: Inputs, labels: Labels | None, inventory: Inventory, current: Spec) -> Compiled:
         policies = {
@@ -33,14 +44,28 @@ class SriovControl(ControlFamily):
             for name, policy in inputs.named(POLICY).items()
             if labels is None or has_labels(labels, policy.node_selector)
         }
-        interfaces = merge(policies, inventory.interfaces, self._prefix)
+        pfs = [pf for pf in inventory.interfaces if not pf.serve_only]
+        interfaces = merge(policies, pfs, self._prefix, inputs.config)
         for old in current.interfaces:
             # What an unreadable policy asked for is known only from this spec, so its PFs stay as they are.
             if inputs.unreadable & {*old.policies, *(group.policy_name for group in old.vf_groups)}:
-                interfaces[old.pci_address] = old
-        mode = next((pool.rdma_mode for pool in inputs.pools(labels).values() if pool.rdma_mode), None)
-        return Compiled(
-            spec=Spec(interfaces=tuple(interfaces.values()), system=System(rdma_mode=mode) if mode else None),
-            outcomes=outcomes(policies, inventory.interfaces, interfaces),
-            node_labels={PLUGIN_LABEL: "Enabled" if policies or interfaces else "Disabled"},
+                interfaces[old.pci_address] = with_bridge(old, current)
+        found = outcomes(policies, pfs, interfaces)
+        resources = tuple(
+            replace(each, resource_prefix=each.resource_prefix or self._plugin_prefix)
+            for config in inputs.named(PLUGIN_CONFIG).values()
+            for each in config.resource_list
         )
+        for pf in inventory.interfaces if resources else ():
+            interfaces.setdefault(pf.pci_address, Interface(pci_address=pf.pci_address, resource_list=resources))
+        mode = next((pool.rdma_mode for pool in inputs.pools(labels).values() if pool.rdma_mode), None)
+        bridges = sorted((pf.bridge for pf in interfaces.values() if pf.bridge), key=lambda bridge: bridge.name)
+        spec = Spec(
+            interfaces=tuple(interfaces.values()),
+            bridges=Bridges(ovs=tuple(bridges)) if bridges else None,
+            resource_prefix=self._prefix,
+            selecting=tuple(sorted({each.device_type for each in resources})),
+            system=System(rdma_mode=mode) if mode else None,
+        )
+        label = "Enabled" if policies or interfaces else "Disabled"
+        return Compiled(spec=spec, outcomes=found, node_labels={PLUGIN_LABEL: label})

@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from agent.core.family import Outcome
-from agent.sriov.api import Interface, InterfaceIdentity, NicSelector, Policy, VfGroup
+from agent.core.settings import OperatorConfigSpec
+from agent.sriov.api import Interface, InterfaceIdentity, NicSelector, Policy, Spec, VfGroup
+from agent.sriov.bridges import NodeBridge, OvsBridge, OvsInterface, Uplink, bridge_name
 
 
-def merge(policies: Mapping[str, Policy], pfs: Sequence[InterfaceIdentity], prefix: str) -> dict[str, Interface]:
+def merge(
+    policies: Mapping[str, Policy], pfs: Sequence[InterfaceIdentity], prefix: str, config: OperatorConfigSpec
+) -> dict[str, Interface]:
     merged: dict[str, Interface] = {}
     previous_priority = None
     # The weakest goes first and is overridden; among equals the last name wins.
@@ -19,7 +23,17 @@ def merge(policies: Mapping[str, Policy], pfs: Sequence[InterfaceIdentity], pref
             # As upstream, "previous" is the last policy on this node, even one that matched another PF.
             merged[pf.pci_address] = _override(old, new, tie=policy.priority == previous_priority) if old else new
         previous_priority = policy.priority
+    if "mellanox" in config.disable_plugins:
+        merged = {address: replace(pf, keep_firmware=True) for address, pf in merged.items()}
+    if config.feature_gates.get("manageSoftwareBridges") is False:
+        merged = {address: replace(pf, bridge=None) for address, pf in merged.items()}
     return merged
+
+
+def with_bridge(pf: Interface, spec: Spec) -> Interface:
+    """A spec that the operator wrote has its bridges only at the top."""
+    listed = spec.bridges.ovs if spec.bridges else ()
+    return replace(pf, bridge=next((each for each in listed if each.name == bridge_name(pf.pci_address)), None))
 
 
 def outcomes(
@@ -90,9 +104,19 @@ def _candidate(name: str, policy: Policy, pf: InterfaceIdentity, prefix: str) ->
         externally_managed=policy.externally_managed,
         vf_groups=(group,),
         resource_prefix=prefix,
+        bridge=_bridge(policy, pf),
         policies=(name,),
         disruption="Wait" if policy.disruption == "Wait" else None,
     )
+
+
+def _bridge(policy: Policy, pf: InterfaceIdentity) -> NodeBridge | None:
+    if not (policy.bridge and (ovs := policy.bridge.ovs)):
+        return None
+    interface = (ovs.uplink and ovs.uplink.interface) or OvsInterface()
+    interface = replace(interface, mtu_request=policy.mtu or interface.mtu_request)
+    uplink = Uplink(pci_address=pf.pci_address, name=pf.name, interface=interface)
+    return NodeBridge(name=bridge_name(pf.pci_address), bridge=ovs.bridge or OvsBridge(), uplinks=(uplink,))
 
 
 def _override(old: Interface, new: Interface, *, tie: bool) -> Interface:

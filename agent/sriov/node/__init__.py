@@ -1,20 +1,27 @@
 """The node half: reads NICs, plans and makes changes, and turns VFs into pools."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from agent.core.devices import Device, PciFunction, Pool
-from agent.core.family import NodeFamily, Plan, Traffic, Use
+from agent.core.errors import DeviceError
+from agent.core.family import NodeFamily, Plan, Step, Traffic, Use
 from agent.core.meta import Json, convert, plain
 from agent.host import links
 from agent.host.base import Host
-from agent.host.pci import DEVICES
+from agent.host.files import ENTRIES, watch
+from agent.host.notes import Notebook
 from agent.sriov.api import API, Interface, InterfaceStatus, Spec
-from agent.sriov.node import apply, inventory, plan, pools, status
-from agent.sriov.node.inventory import Pf
-from agent.sriov.node.plan import Originals
-from agent.sriov.node.steps import NicStep
+from agent.sriov.node import apply, firmware, plan, pools, status, system
+from agent.sriov.node.inventory import Reader
+from agent.sriov.node.nic import Pf
+from agent.sriov.node.notes import Notes
+from agent.sriov.node.originals import ANY, Originals, VfOriginals
+from agent.sriov.node.steps import NicStep, SetFirmware
 
-_NETWORK_CLASS = "02"
+_BRIDGE_SECONDS, _BRIDGE_TROUBLE_SECONDS = 60, 2  # Open vSwitch's database sends us no events.
 
 
 class SriovNode(NodeFamily[Pf, Interface, Originals]):
@@ -22,16 +29,17 @@ class SriovNode(NodeFamily[Pf, Interface, Originals]):
     spec_type = Interface
     record_type = Originals
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, cni_dir: str = "/opt/cni/bin") -> None:
         self._host = host
+        self._cni_dir = cni_dir
+        self._notebook = Notebook(host, API.name, Notes)
+        self._reader = Reader(host, self._notebook)
 
     def claims(self, function: PciFunction) -> bool:
-        path = f"{DEVICES}/{function.address}"
-        is_nic = function.pci_class[:2] == _NETWORK_CLASS if function.pci_class else self._host.exists(f"{path}/net")
-        return is_nic and self._host.exists(f"{path}/sriov_totalvfs")
+        return self._reader.claims(function)
 
     def observe(self, function: PciFunction) -> Pf:
-        return inventory.observe(self._host, function)
+        return self._reader.observe(function)
 
     def describe(self, card: Pf, spec: Interface | None) -> Json:
         entry: Json = plain(status.describe(card, externally_managed=bool(spec and spec.externally_managed)))
@@ -42,16 +50,55 @@ class SriovNode(NodeFamily[Pf, Interface, Originals]):
 
     def signals(self, card: Pf) -> frozenset[str | int]:
         links = (card.link, *(vf.link for vf in card.vfs))
-        return frozenset((*(vf.address for vf in card.vfs), *(link.index for link in links if link)))
+        return frozenset((*(vf.address for vf in card.vfs), *(link.index for link in links if link and link.index)))
 
     def plan(self, card: Pf, spec: Interface | None, record: Originals | None) -> Plan[Originals]:
         return plan.plan(card, spec, record)
 
     def apply(self, step: NicStep) -> None:
-        apply.apply(self._host, step)
+        if not isinstance(step, SetFirmware):
+            return apply.apply(self._host, step)
+        # Noted first, as unfinished, so that it is called off even after a crash.
+        self._note_staged(step.pf, dict.fromkeys(dict(step.settings), -1))
+        try:
+            apply.apply(self._host, step)
+        except DeviceError:
+            self._note_staged(step.pf, {})
+            raise
+        return self._note_staged(step.pf, {} if step.undoing else dict(step.settings))
 
-    def after_reboot(self, record: Originals) -> None:
-        """Nothing that we set on a NIC outlasts a reboot."""
+    def _note_staged(self, address: str, settings: dict[str, int]) -> None:
+        self._notebook.edit(address, lambda notes: replace(notes, staged=settings))
+
+    def call_off(self, card: Pf) -> list[Step]:
+        """A higher VF limit does no harm, and the card's other port may need it."""
+        if (key := firmware.link_setting(card.address)) in card.staged:
+            return [SetFirmware(pf=card.address, settings=((key, firmware.LINK_TYPES[card.link_type]),), undoing=True)]
+        return []
+
+    def after_reboot(self, record: Originals) -> Originals | None:
+        """Only a bridge outlasts a reboot."""
+        return Originals(bridge=record.bridge) if record.bridge else None
+
+    def inherit(self, card: Pf, node: Spec) -> tuple[Interface, Originals | None] | None:
+        if card.record is None:
+            return None
+        spec = replace(card.record, resource_prefix=node.resource_prefix)
+        ours = (vf for vf in card.vfs if vf.index in spec.groups_by_vf())
+        vfs = {vf.index: VfOriginals(driver=ANY, vdpa="" if vf.vdpa else None) for vf in ours}
+        if spec.externally_managed or card.virtual:
+            return spec, Originals(vfs=vfs)
+        # As the operator would reset it, but for the MTU: the host may have come to depend on that.
+        return spec, Originals(num_vfs=0, switchdev=False, bridge=spec.bridge, vfs=vfs)
+
+    def recheck(self, card: Pf, spec: Interface) -> float | None:
+        if spec.bridge is None:
+            return None
+        return _BRIDGE_TROUBLE_SECONDS if pools.bridge_problem(card, spec) else _BRIDGE_SECONDS
+
+    def configure(self, spec: Spec) -> bool:
+        changed, self._reader.selecting = spec.selecting != self._reader.selecting, spec.selecting
+        return changed
 
     def devices(self, card: Pf, spec: Interface) -> list[Device]:
         return pools.devices(card, spec, self._host.locate)
@@ -63,18 +110,22 @@ class SriovNode(NodeFamily[Pf, Interface, Originals]):
         return pools.pool(resource, devices)
 
     def traffic(self, card: Pf) -> list[Traffic]:
-        found = links.traffic(self._host, card.link.index)
+        found = links.traffic(self._host, card.link.index) if card.num_vfs and not card.virtual else {}
         return [
             Traffic(device=vf.address, pf=card.link.name, vf=vf.index, counters=found[vf.index])
             for vf in card.vfs
             if vf.index in found
         ]
 
-    def system(self, spec: Spec | None) -> tuple[Json, list[str]]:
-        shared = self._host.read_optional("/sys/module/ib_core/parameters/netns_mode")
-        if shared is None:
-            return {}, []
-        mode = "shared" if shared == "Y" else "exclusive"
-        wanted = spec and spec.system and spec.system.rdma_mode
-        warning = f"rdmaMode is {mode}, not {wanted}; boot the node with ib_core.netns_mode={int(wanted == 'shared')}"
-        return {"system": {"rdmaMode": mode}}, [warning] if wanted and wanted != mode else []
+    def plan_node(self, spec: Spec) -> tuple[list[Step], str]:
+        return system.plan(self._host, spec)
+
+    def system(self, inventory: Sequence[Json]) -> tuple[Json, list[str]]:
+        fields, warnings = system.status(self._host, self._cni_dir)
+        bridges = [entry["bridge"] for entry in inventory if "bridge" in entry]
+        return fields | ({"bridges": {"ovs": bridges}} if bridges else {}), warnings
+
+    async def run(self, notify: Callable[[str | None], None], record: Callable[[str, str], None]) -> None:
+        self._notebook.writable = True
+        if (outer := self._host.outer()).exists(self._cni_dir):  # Otherwise the next rescan notices a new plugin.
+            await watch(Path(outer.locate(self._cni_dir)), ENTRIES, lambda name: notify(None) if name else None)

@@ -9,7 +9,10 @@ from agent.core.errors import DeviceError
 from agent.host import links, pci
 from agent.host.base import Host
 from agent.host.pci import DEVICES
-from agent.sriov.node.inventory import Link, read_link
+from agent.sriov.node import firmware, offload, ovsdb, steps, system, udev, vdpa
+from agent.sriov.node.functions import net_place, read_link
+from agent.sriov.node.inventory import NO_IOMMU
+from agent.sriov.node.nic import Link
 from agent.sriov.node.steps import (
     BindVf,
     ClearMac,
@@ -32,6 +35,10 @@ _REMEDIES: dict[tuple[type, int | None], str] = {
     (SetMtu, errno.EINVAL): "use an MTU that the NIC's driver supports",
     (LoadModule, errno.EIO): "install the module for the running kernel",
     (LoadModule, errno.ENOENT): "install kmod, or load the module at boot",
+    (steps.SetVdpa, errno.ENODEV): "use a NIC that has vDPA, and load its vDPA driver",
+    (steps.SetFirmware, errno.ENOENT): "install mstflint",
+    (steps.SetFirmware, errno.EOPNOTSUPP): "ask only for what the card can do",
+    (steps.SetRdmaMode, errno.EROFS): "set ib_core.netns_mode on the kernel's command line",
 }
 
 
@@ -39,7 +46,9 @@ def apply(host: Host, step: NicStep) -> None:
     try:
         _apply(host, step)
     except OSError as error:
-        raise DeviceError.of(step.pf, str(step), error, _REMEDIES.get((type(step), error.errno), "")) from error
+        raise DeviceError.of(
+            step.pf or "the node", str(step), error, _REMEDIES.get((type(step), error.errno), "")
+        ) from error
 
 
 def _apply(host: Host, step: NicStep) -> None:
@@ -66,6 +75,29 @@ def _apply(host: Host, step: NicStep) -> None:
             _bind(host, _vf(host, step.pf, step.vf), step)
         case UnbindVf():
             pci.unbind(host, _vf(host, step.pf, step.vf))
+        case steps.SetGuid():
+            links.set_vf_guid(host, _link(host, step.pf).index, step.vf, step.guid)
+        case steps.SetMode():
+            if step.switchdev:
+                offload.prepare_switchdev(host, step.pf, _link(host, step.pf).index)
+            _while_busy(lambda: offload.set_mode(host, step.pf, switchdev=step.switchdev))
+            _link(host, step.pf)
+        case steps.SetVdpa():
+            vdpa.set_type(host, _vf(host, step.pf, step.vf), step.type)
+        case steps.SetRules():
+            udev.write(host, step.pf, step.text)
+        case steps.AllowNoIommu():
+            host.write(NO_IOMMU, "Y")
+        case steps.KeepBridge():
+            ovsdb.keep(host.outer(), _link(host, step.pf).name, step.wanted, step.earlier)
+        case steps.DetachUplink():
+            ovsdb.detach(host.outer(), step.pf, _link(host, step.pf).name)
+        case steps.RemoveBridge():
+            ovsdb.remove(host.outer(), step.pf)
+        case steps.SetFirmware():
+            firmware.stage(host, step.pf, dict(step.settings))
+        case steps.SetRdmaMode():
+            system.set_mode(host, step.mode)
 
 
 def _bind(host: Host, address: str, step: BindVf) -> None:
@@ -88,6 +120,8 @@ def _set_mac(host: Host, pf: str, vf: int, mac: str) -> None:
 
 def _vf(host: Host, pf: str, index: int) -> str:
     address = host.link(f"{DEVICES}/{pf}/virtfn{index}")
+    if address is None and not host.exists(f"{DEVICES}/{pf}/sriov_numvfs"):
+        return pf  # A virtual machine's NIC.
     if address is None:
         raise OSError(errno.ENODEV, f"VF {index} does not exist")
     return address
@@ -96,12 +130,12 @@ def _vf(host: Host, pf: str, index: int) -> str:
 def _link(host: Host, address: str) -> Link:
     deadline = time.monotonic() + _LINK_SECONDS
     while True:
-        if not pci.driver(host, address):
+        if not (driver := pci.driver(host, address)):
             raise DeviceError(
                 address, "use the function", "no kernel driver takes it", remedy="install and allow its driver"
             )
         with suppress(FileNotFoundError):  # Renamed between two reads.
-            if (link := read_link(host, address)) and link.mac != links.NO_MAC:
+            if (link := read_link(host, net_place(host, address, driver))) and link.mac != links.NO_MAC:
                 return link
         if time.monotonic() > deadline:
             raise OSError(errno.ETIMEDOUT, f"{address} has no network interface after {_LINK_SECONDS} s")

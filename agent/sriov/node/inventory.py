@@ -1,190 +1,163 @@
-"""Reads one NIC from sysfs and netlink."""
+"""Decides which functions are NICs of ours, and reads one."""
 
-import errno
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 
-from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP
+from msgspec import structs
 
 from agent.core.devices import PciFunction
 from agent.core.errors import DeviceError
 from agent.host import links, pci
 from agent.host.base import Host
-from agent.host.pci import BUS, DEVICES, USERSPACE_DRIVERS, VFIO
-from agent.sriov.node import rdma
-from agent.sriov.node.rdma import Rdma
+from agent.host.notes import Notebook
+from agent.host.pci import DEVICES, USERSPACE_DRIVERS
+from agent.sriov.node import functions, guids, offload, ovsdb, selection, takeover, udev, vdpa
+from agent.sriov.node.firmware import MELLANOX
+from agent.sriov.node.functions import IN_OVS, if_known, number
+from agent.sriov.node.nic import MODULES, Link, Pf
+from agent.sriov.node.notes import Notes
+from agent.sriov.node.virtual import Platform
 
-ETHERNET_MTU = 1500
-# Those that VFs may need, and what shows that each is loaded.
-MODULES = {
-    VFIO: f"{BUS}/drivers/{VFIO}",
-    "vhost_net": "/sys/class/misc/vhost-net",
-    "rdma_ucm": "/sys/class/misc/rdma_cm",
-}
-_LINK_TYPES = {"1": "ETH", "32": "IB"}
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Link:
-    name: str
-    index: int
-    mac: str
-    mtu: int
-    up: bool
-    host_use: str = ""  # How the host's own network depends on it.
+NO_IOMMU = "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
+_NETWORK_CLASS, _ACCELERATOR_CLASS = "02", "12"
+_OTHER_FAMILIES = ("dfl-pci", "intel-fpga-pci", "1002", "10de")  # The drivers and vendors of their accelerators.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Vf:
-    index: int
-    address: str
-    device_id: str = ""
-    driver: str = ""
-    override: str = ""
-    link: Link | None = None
-    in_pod: bool = False  # Its interface is in another network namespace.
-    admin_mac: str | None = None  # None if the PF's driver does not say.
-    iommu_group: str | None = None
-    group_mates: tuple[str, ...] = ()
-    group_node: str = ""
-    other_nodes: tuple[str, ...] = ()
-    rdma: Rdma | None = None
+class Reader:
+    def __init__(self, host: Host, notebook: Notebook[Notes]) -> None:
+        self.selecting: Collection[str] = ()  # The device types of a config.json.
+        self._host = host
+        self._outer = host.outer()
+        self._notebook = notebook
+        self._platform = Platform(host)
 
-    @property
-    def on_kernel_driver(self) -> bool:
-        return bool(self.driver) and self.driver not in USERSPACE_DRIVERS
+    def claims(self, function: PciFunction) -> bool:
+        host, path = self._host, f"{DEVICES}/{function.address}"
+        if function.pci_class[:2] == _ACCELERATOR_CLASS and "accelerator" in self.selecting:
+            return {function.vendor, pci.driver(host, function.address)}.isdisjoint(_OTHER_FAMILIES)
+        is_nic = function.pci_class[:2] == _NETWORK_CLASS if function.pci_class else host.exists(f"{path}/net")
+        return is_nic and bool(self.selecting or self._is_pf(function) or self._platform.is_virtual(function))
 
+    def _is_pf(self, function: PciFunction) -> bool:
+        """A Mellanox card has no SR-IOV capability until its firmware is told to."""
+        return self._host.exists(f"{DEVICES}/{function.address}/sriov_totalvfs") or (
+            function.vendor == MELLANOX and not self._platform.is_virtual(function)
+        )
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Pf:
-    address: str
-    vendor: str
-    device_id: str
-    driver: str
-    link: Link
-    link_type: str
-    alt_names: tuple[str, ...]
-    carrier: bool
-    speed: int | None
-    switchdev: bool
-    numa_node: int | None
-    total_vfs: int
-    num_vfs: int
-    vfs: tuple[Vf, ...]
-    autoprobe: bool
-    has_iommu: bool
-    has_rdma: bool
-    modules: frozenset[str]  # Those that VFs may need and that are loaded.
+    def observe(self, function: PciFunction) -> Pf:
+        return pci.read_steadily(self._host, function.address, "NIC", lambda: self._read(function))
 
+    def _read(self, function: PciFunction) -> Pf:
+        host, address = self._host, function.address
+        vendor, device_id, pci_class = (pci.read_id(host, address, name) for name in ("vendor", "device", "class"))
+        pf = Pf(
+            address=address,
+            vendor=vendor,
+            device_id=device_id,
+            driver=pci.driver(host, address),
+            link=Link(name="", index=0, mac="", mtu=0, up=True),
+            link_type="",
+            numa_node=pci.numa_node(host, address),
+            # Whether the IOMMU works shows in its groups, however the kernel's arguments are spelt.
+            has_iommu=pci.iommu_group(host, address) is not None or host.read_optional(NO_IOMMU) == "Y",
+            has_rdma=host.exists(f"{DEVICES}/{address}/infiniband"),
+            modules=frozenset(name for name, sign in MODULES.items() if host.exists(sign)),
+            record=takeover.record(self._outer, address),
+        )
+        accelerator = pci_class[:2] == _ACCELERATOR_CLASS
+        if self._is_pf(function) and not (accelerator or (self.selecting and pf.driver in USERSPACE_DRIVERS)):
+            pf = self._read_pf(pf)
+        elif self._platform.is_virtual(function):
+            pf = self._read_virtual(pf)
+        else:
+            found = pci.virtual_functions(host, address).items()
+            pf = replace(pf, serve_only=True, vfs=tuple(functions.read_vf(host, i, vf, ()) for i, vf in found))
+        return replace(pf, candidates=selection.candidates(host, pf, accelerator=accelerator)) if self.selecting else pf
 
-def observe(host: Host, function: PciFunction) -> Pf:
-    return pci.read_steadily(host, function.address, "NIC", lambda: _read_pf(host, function.address))
+    def _read_pf(self, pf: Pf) -> Pf:
+        host, address, path = self._host, pf.address, f"{DEVICES}/{pf.address}"
+        capable = host.exists(f"{path}/sriov_totalvfs")
+        total_vfs, link = number(host, f"{path}/sriov_totalvfs") if capable else 0, functions.read_link(host, address)
+        if not pf.driver:
+            raise DeviceError(address, "use the NIC", "it has no driver", remedy="load its kernel driver")
+        if link is None:
+            reason = f"it is on {pf.driver} with no interface in the host's network namespace"
+            raise DeviceError(
+                address, "use the NIC", reason, remedy="give it back to its kernel driver and to the host"
+            )
+        details, link_type = links.details(host, link.index), functions.link_type(host, address, link)
+        switchdev, vdpas = offload.is_switchdev(host, address), vdpa.names(host)
+        vfs = [functions.read_vf(host, i, vf, vdpas) for i, vf in pci.virtual_functions(host, address).items()]
+        uses = functions.host_uses(host, [link, *(vf.link for vf in vfs if vf.link)])
+        ports = functions.ports(host, address).items() if switchdev else ()
+        representors = {
+            int(m[1]): name for name, port in ports if (m := re.fullmatch(r"(?:c0)?pf[0-9]+vf([0-9]+)", port))
+        }
+        macs = details.vf_macs if link_type != "IB" else {}
+        switch = ovsdb.Switch() if switchdev is None else ovsdb.read(self._outer, address, link.name)
+        if link.host_use == IN_OVS and switch.bridge and switch.bridge.uplinks:
+            link = replace(link, host_use=self._bridge_use(switch.bridge.name))
+        speed = if_known(host, f"{path}/net/{link.name}/speed")
+        return replace(
+            pf,
+            link=replace(link, host_use=uses.get(link.index, link.host_use)),
+            link_type=link_type,
+            alt_names=details.alt_names,
+            carrier=if_known(host, f"{path}/net/{link.name}/carrier") == "1",
+            speed=int(speed) if speed.isdecimal() else None,
+            switchdev=switchdev,
+            total_vfs=total_vfs,
+            num_vfs=number(host, f"{path}/sriov_numvfs") if capable else 0,
+            vfs=tuple(
+                replace(
+                    functions.with_host_use(vf, uses),
+                    admin_mac=macs.get(vf.index),
+                    representor=representors.get(vf.index, ""),
+                )
+                for vf in vfs
+            ),
+            autoprobe=host.read_optional(f"{path}/sriov_drivers_autoprobe") != "0",
+            guids=guids.read(self._outer, address, self._guid(address)) if link_type == "IB" else guids.Guids(),
+            switch=switch,
+            rules=udev.read(self._outer, address),
+            staged=self._notebook.read(address).staged if pf.vendor == MELLANOX else {},
+        )
 
+    def _guid(self, address: str) -> str:
+        names = self._host.entries(path := f"{DEVICES}/{address}/infiniband")
+        return self._host.read(f"{path}/{names[0]}/node_guid") if names else ""
 
-def read_link(host: Host, address: str) -> Link | None:
-    """Read below the function's own directory, where a rename gives an error and never another device's values."""
-    names = host.entries(f"{DEVICES}/{address}/net") or []
-    if not names:
-        return None
-    # In switchdev mode, representors share the directory with the uplink, whose port is p0, p1...
-    name = next((n for n in names if len(names) > 1 and _is_uplink(host, f"{DEVICES}/{address}/net/{n}")), names[0])
-    path = f"{DEVICES}/{address}/net/{name}"
-    upper = next((e.removeprefix("upper_") for e in host.entries(path) or () if e.startswith("upper_")), None)
-    return Link(
-        name=name,
-        index=_number(host, f"{path}/ifindex"),
-        mac=host.read(f"{path}/address"),
-        mtu=_number(host, f"{path}/mtu"),
-        up=bool(_number(host, f"{path}/flags") & IFF_UP),
-        host_use=f"carries the host interface {upper}" if upper else "",
-    )
-
-
-def _number(host: Host, path: str) -> int:
-    text = host.read(path)
-    try:
-        return int(text, 0)
-    except ValueError:
-        raise OSError(errno.EBADMSG, f"{text[:20]!r} is not a number", path) from None
-
-
-def _if_known(host: Host, path: str) -> str:
-    """For attributes that drivers refuse to show while the link is down, or at all."""
-    try:
-        return host.read(path)
-    except OSError as error:
-        if error.errno in (errno.EINVAL, errno.EOPNOTSUPP) or (
-            error.errno == errno.ENOENT and host.exists(path.rpartition("/")[0])
-        ):
+    def _bridge_use(self, name: str) -> str:
+        """In its own bridge, a PF is the host's only if that bridge's interface is."""
+        if not self._host.exists(path := f"/sys/class/net/{name}"):
             return ""
-        raise
+        link = Link(name=name, index=number(self._host, f"{path}/ifindex"), mac="", mtu=0, up=True)
+        upper = next((e for e in self._host.entries(path) or () if e.startswith("upper_")), "")
+        use = functions.host_uses(self._host, [link]).get(link.index) or upper.replace("upper_", "carries ", 1)
+        return use and f"is in the bridge {name}, which {use}"
 
-
-def _is_uplink(host: Host, path: str) -> bool:
-    return re.fullmatch(r"p[0-9]+", _if_known(host, f"{path}/phys_port_name")) is not None
-
-
-def _read_pf(host: Host, address: str) -> Pf:
-    path = f"{DEVICES}/{address}"
-    vendor, device_id, _ = (pci.read_id(host, address, name) for name in ("vendor", "device", "class"))
-    total_vfs = _number(host, f"{path}/sriov_totalvfs")
-    driver, link = pci.driver(host, address), read_link(host, address)
-    if not driver:
-        raise DeviceError(address, "use the NIC", "it has no driver", remedy="load its kernel driver")
-    if link is None:
-        reason = f"it is on {driver} with no interface in the host's network namespace"
-        raise DeviceError(address, "use the NIC", reason, remedy="give it back to its kernel driver and to the host")
-    details = links.details(host, link.index)
-    vfs = [_read_vf(host, i, vf, details.vf_macs.get(i)) for i, vf in pci.virtual_functions(host, address).items()]
-    addresses = links.addresses(host, {link.index, *(vf.link.index for vf in vfs if vf.link)})
-    speed = _if_known(host, f"{path}/net/{link.name}/speed")
-    return Pf(
-        address=address,
-        vendor=vendor,
-        device_id=device_id,
-        driver=driver,
-        link=_with_host_use(host, link, addresses),
-        link_type=_LINK_TYPES.get(host.read(f"{path}/net/{link.name}/type"), ""),
-        alt_names=details.alt_names,
-        carrier=_if_known(host, f"{path}/net/{link.name}/carrier") == "1",
-        speed=int(speed) if speed.isdecimal() else None,
-        switchdev=links.is_switchdev(host, address),
-        numa_node=pci.numa_node(host, address),
-        total_vfs=total_vfs,
-        num_vfs=_number(host, f"{path}/sriov_numvfs"),
-        vfs=tuple(replace(vf, link=_with_host_use(host, vf.link, addresses)) if vf.link else vf for vf in vfs),
-        autoprobe=host.read_optional(f"{path}/sriov_drivers_autoprobe") != "0",
-        # Whether the IOMMU works shows in its groups, however the kernel's arguments are spelt.
-        has_iommu=pci.iommu_group(host, address) is not None
-        or host.read_optional("/sys/module/vfio/parameters/enable_unsafe_noiommu_mode") == "Y",
-        has_rdma=host.exists(f"{path}/infiniband"),
-        modules=frozenset(name for name, sign in MODULES.items() if host.exists(sign)),
-    )
-
-
-def _read_vf(host: Host, index: int, address: str, admin_mac: str | None) -> Vf:
-    driver, link, group = pci.driver(host, address), read_link(host, address), pci.iommu_group(host, address)
-    userspace = driver in USERSPACE_DRIVERS
-    return Vf(
-        index=index,
-        address=address,
-        device_id=pci.read_id(host, address, "device"),
-        driver=driver,
-        override=pci.override(host, address),
-        link=link,
-        in_pod=link is None and bool(driver) and not userspace and host.exists(f"{DEVICES}/{address}/net"),
-        admin_mac=admin_mac,
-        iommu_group=group,
-        group_mates=pci.group_mates(host, address) if group else (),
-        group_node=pci.vfio_group_node(host, address, group) if group and driver == VFIO else "",
-        other_nodes=pci.userspace_nodes(host, address) if userspace else (),
-        rdma=rdma.read(host, address),
-    )
-
-
-def _with_host_use(host: Host, link: Link, addresses: dict[int, str]) -> Link:
-    if link.index in addresses:
-        return replace(link, host_use=f"carries the host address {addresses[link.index]}")
-    if link.up and not link.host_use and (destination := links.route(host, link.index)):
-        return replace(link, host_use=f"carries the host route {destination}")
-    return link
+    def _read_virtual(self, pf: Pf) -> Pf:
+        host, address = self._host, pf.address
+        vf = functions.read_vf(host, 0, address, ())
+        notes, carrier = self._notebook.read(address), True
+        if link := vf.link:
+            vf = functions.with_host_use(vf, functions.host_uses(host, [link]))
+            # Its first MAC stays: a pod may have set another.
+            notes = self._notebook.edit(
+                address, lambda old: structs.replace(old, name=link.name, mac=old.mac or link.mac)
+            )
+            place = functions.net_place(host, address, pf.driver)
+            carrier = not link.up or if_known(host, f"{DEVICES}/{place}/net/{link.name}/carrier") == "1"
+        name = notes.name or (pf.record.name if pf.record else "")
+        return replace(
+            pf,
+            link=replace(vf.link, up=True) if vf.link else replace(pf.link, name=name, mac=notes.mac),
+            link_type="ETH",
+            carrier=carrier,
+            total_vfs=1,
+            num_vfs=1,
+            vfs=(vf,),
+            virtual=True,
+            net_filter=self._platform.net_filter(address, notes.mac),
+        )

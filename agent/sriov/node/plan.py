@@ -1,214 +1,169 @@
 """From a PF as it is, its spec and the record of our own changes, to steps. Pure."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from agent.core.errors import Refusal
-from agent.core.family import Plan, Step
-from agent.core.meta import Model
-from agent.host.links import NO_MAC
-from agent.host.pci import USERSPACE_DRIVERS, VFIO
+from agent.core.family import Plan, Step, settle
+from agent.host.pci import VFIO
 from agent.sriov.api import Interface, VfGroup
-from agent.sriov.node import refusals
-from agent.sriov.node.inventory import ETHERNET_MTU, Link, Pf, Vf
-from agent.sriov.node.steps import BindVf, ClearMac, LoadModule, PinMac, SetLinkState, SetMtu, SetVfCount, UnbindVf
-
-_KERNEL = "kernel"
-_ANY = "any"  # What a VF of our own making started on: the kernel's choice, which is none if its driver is blacklisted.
-
-
-class VfOriginals(Model, frozen=True, kw_only=True):
-    driver: str | None = None  # A userspace driver, "kernel", "any", or "" for none.
-    mtu: int | None = None
-    no_admin_mac: bool = False
-
-
-class Originals(Model, frozen=True, kw_only=True):
-    """What each setting was before we changed it. None or False: we have not."""
-
-    num_vfs: int | None = None
-    mtu: int | None = None
-    our_mtus: tuple[int, ...] = ()  # A PF whose MTU is none of these was set by someone else, and is not lowered.
-    down: bool = False
-    vfs: dict[int, VfOriginals] = {}
+from agent.sriov.node import plan_bridge, plan_vf, refusals, selection, udev
+from agent.sriov.node.nic import Pf
+from agent.sriov.node.originals import Originals, VfOriginals
+from agent.sriov.node.steps import (
+    AllowNoIommu,
+    BindVf,
+    LoadModule,
+    SetLinkState,
+    SetMode,
+    SetMtu,
+    SetRules,
+    SetVfCount,
+    UnbindVf,
+)
 
 
 def plan(pf: Pf, spec: Interface | None, record: Originals | None) -> Plan[Originals]:
+    if spec and spec.resource_list:
+        return _plan_selection(pf, spec, record)
     if spec:
         refusals.check(pf, spec)
     old = record or Originals()
     groups = spec.groups_by_vf() if spec else {}
     every_vf = frozenset(vf.address for vf in pf.vfs)
-    count, original_count = _vf_count(pf, spec, old)
-    mtu, original_mtu = _pf_mtu(pf, spec, old)
-    resize = count != pf.num_vfs
+    as_is = pf.virtual or bool(spec and spec.externally_managed)  # Handed over as it is.
+    count, original_count = (
+        (pf.num_vfs, None) if as_is else settle(pf.num_vfs, spec.num_vfs if spec else None, old.num_vfs)
+    )
+    mtu, original_mtu = (pf.link.mtu, None) if as_is else _pf_mtu(pf, spec, old)
+    switchdev, original_mode = (bool(pf.switchdev), None) if as_is else _mode(pf, spec, old)
+    remake = count != pf.num_vfs or switchdev != bool(pf.switchdev)
+    # ice takes the mode before it has VFs. The others take it afterwards, and so leave it for any new count.
+    mode_first = pf.driver == "ice"
+    leave = bool(pf.switchdev) and (not switchdev or (remake and count > 0 and not mode_first))
+    enter = switchdev and (leave or not pf.switchdev)
     # The PF may have become the host's own since we brought it up.
-    lower_link = spec is None and old.down and pf.link.up and not pf.link.host_use and not _host_vfs(pf)
-    if resize and (used := _host_vfs(pf)):
-        raise _host_network(used[0], "destroy", spec)
+    lower_link = spec is None and old.down and pf.link.up and not pf.link.host_use and not pf.host_vfs
+    if remake and (used := pf.host_vfs):
+        raise plan_vf.host_network(used[0], "destroy", spec)
+    bridge = plan_bridge.plan(pf, spec.bridge if spec else None, old.bridge, remake=remake, switching=leave or enter)
+    if pf.link.host_use and (leave or enter or bridge.first or (bridge.last and _needs_uplink(pf, bridge))):
+        raise Refusal(
+            f"the change would interrupt {pf.link.name} ({pf.address}), which {pf.link.host_use}",
+            remedy="move the host's network off it, or set it up on the host and use externallyManaged",
+            policies=spec.policies if spec else (),
+        )
 
-    steps: list[Step] = list(_modules(pf, spec))
+    steps: list[Step] = list(_modules(pf, spec.groups if spec else ()))
+    rules = ""
+    if pf.rules and spec and not as_is:
+        pooled = groups.keys() - {vf.index for vf in pf.host_vfs}
+        rules = udev.render(pf.rules, pf.address, pooled, pf.link.name, count * switchdev)
+    steps += [SetRules(pf=pf.address, text=rules)] if pf.rules and pf.rules.text != rules else []
     if spec and not pf.link.up:
         steps.append(SetLinkState(pf=pf.address, up=True))
-    if resize and pf.num_vfs:  # The kernel refuses to go from one non-zero count to another.
-        steps.append(SetVfCount(pf=pf.address, count=0, disturbs=every_vf))
-    # A PF's MTU bounds its VFs', and changing it resets them; so change it while there are none, if possible.
-    pf_mtu = [SetMtu(pf=pf.address, vf=None, mtu=mtu, disturbs=every_vf)] if mtu != pf.link.mtu else []
-    mtu_first = resize or mtu > pf.link.mtu
-    steps += pf_mtu if mtu_first else []
-    if resize and count:
-        steps.append(SetVfCount(pf=pf.address, count=count, disturbs=every_vf))
+    steps += bridge.first
 
-    known = _before_resize(pf, old) if resize else old.vfs
+    # A PF's MTU bounds its VFs', and changing it resets them; so change it while there are none, if possible.
+    pf_mtu: list[Step] = [SetMtu(pf=pf.address, vf=None, mtu=mtu)] if mtu != pf.link.mtu else []
+    mtu_first = remake or mtu > pf.link.mtu
+    whole = list(_remake(pf, count, pf_mtu, leave=leave, enter=enter, mode_first=mode_first)) if remake else pf_mtu
+    if (leave or enter) and spec:  # The driver may have made its interface anew.
+        whole.append(SetLinkState(pf=pf.address, up=True))
+    steps += (replace(step, disturbs=every_vf) for step in whole if mtu_first)
+
+    known = _before_remake(pf, old) if remake else old.vfs
     # VFs that a resize took away come back with the original count. Until it is done, a rollback needs the rest too.
-    vf_originals = {i: each for i, each in known.items() if resize or count <= i < (original_count or 0)}
-    for vf in [_new_vf(pf, index) for index in range(count)] if resize else pf.vfs:
-        disturbs = every_vf if resize else frozenset({vf.address})
-        vf_steps, originals = _plan_vf(pf, vf, groups.get(vf.index), known.get(vf.index), spec, new=resize)
+    vf_originals = {i: each for i, each in known.items() if remake or count <= i < (original_count or 0)}
+    then = replace(pf, switchdev=switchdev)
+    for vf in [plan_vf.new_vf(pf, index) for index in range(count)] if remake else pf.vfs:
+        disturbs = every_vf if remake else frozenset({vf.address})
+        vf_steps, originals = plan_vf.plan(then, vf, groups.get(vf.index), known.get(vf.index), spec, new=remake)
         steps += (replace(step, disturbs=disturbs) for step in vf_steps)
         if originals != VfOriginals():
-            vf_originals[vf.index] = _merged(vf_originals.get(vf.index, originals), originals)
-    steps += [] if mtu_first else pf_mtu
+            vf_originals[vf.index] = vf_originals.get(vf.index, originals).then(originals)
+    steps += (replace(step, disturbs=every_vf) for step in pf_mtu if not mtu_first)
+    steps += bridge.last
     if lower_link:
         steps.append(SetLinkState(pf=pf.address, up=False, disturbs=every_vf))
 
     new = Originals(
-        num_vfs=original_count,
+        num_vfs=pf.num_vfs if remake and original_count is None else original_count,
         mtu=original_mtu,
         our_mtus=() if original_mtu is None else tuple(sorted({mtu, *({pf.link.mtu} & {*old.our_mtus})})),
         down=(old.down or not pf.link.up) if spec else lower_link,
+        switchdev=bool(pf.switchdev) if leave and original_mode is None else original_mode,
+        bridge=bridge.record,
+        rules=bool(rules or (pf.rules and pf.rules.text)),
         vfs=vf_originals,
     )
     pools = Counter(spec.resource(group) for group in groups.values()) if spec else {}
     return Plan(steps=tuple(steps), record=None if new == Originals() else new, pools=pools)
 
 
-def _vf_count(pf: Pf, spec: Interface | None, old: Originals) -> tuple[int, int | None]:
-    """The count to have, and the original to remember."""
-    if spec and spec.externally_managed:
-        return pf.num_vfs, None  # Handed over as it is.
-    original = pf.num_vfs if old.num_vfs is None else old.num_vfs
-    count = spec.num_vfs if spec else original
-    return count, None if count == original == pf.num_vfs else original
+def _needs_uplink(pf: Pf, bridge: plan_bridge.BridgePlan) -> bool:
+    """The PF would enter a bridge, or that bridge would change."""
+    return not (pf.switch.bridge and pf.switch.bridge.uplinks) or any(step.disturbs for step in bridge.last)
+
+
+def _remake(pf: Pf, count: int, mtu: list[Step], *, leave: bool, enter: bool, mode_first: bool) -> Iterator[Step]:
+    address = pf.address
+    if leave and not mode_first:
+        yield from (UnbindVf(pf=address, vf=vf.index) for vf in pf.vfs)
+        yield SetMode(pf=address, switchdev=False)
+    if pf.num_vfs:  # The kernel refuses to go from one non-zero count to another.
+        yield SetVfCount(pf=address, count=0)
+    if (leave or enter) and mode_first:
+        yield SetMode(pf=address, switchdev=enter)
+    yield from mtu
+    if count:
+        yield SetVfCount(pf=address, count=count)
+    if enter and not mode_first:
+        yield from (UnbindVf(pf=address, vf=index) for index in range(count))
+        yield SetMode(pf=address, switchdev=True)
+        yield from (BindVf(pf=address, vf=index, driver=None, needed=False) for index in range(count * pf.autoprobe))
+
+
+def _mode(pf: Pf, spec: Interface | None, old: Originals) -> tuple[bool, bool | None]:
+    """Whether to be in switchdev mode, and the original to remember."""
+    if spec is None and pf.link.host_use:  # The host has come to depend on it as it is.
+        return bool(pf.switchdev), None
+    return settle(bool(pf.switchdev), spec.e_switch_mode == "switchdev" if spec else None, old.switchdev)
 
 
 def _pf_mtu(pf: Pf, spec: Interface | None, old: Originals) -> tuple[int, int | None]:
     """The MTU to have, which is never below the host's own choice, and the original to remember."""
-    if spec and spec.externally_managed:
-        return pf.link.mtu, None
     original = old.mtu if old.mtu is not None and pf.link.mtu in old.our_mtus else pf.link.mtu
     mtu = max(original, spec.mtu if spec else 0)
     return mtu, None if mtu == original == pf.link.mtu else original
 
 
-def _modules(pf: Pf, spec: Interface | None) -> Iterator[Step]:
-    groups = spec.vf_groups if spec else ()
-    needed = {
-        "vfio-pci": any(group.device_type == VFIO for group in groups),
-        "vhost_net": any(group.need_vhost_net for group in groups),
-        "rdma_ucm": any(group.is_rdma for group in groups),
-    }
-    return (
-        LoadModule(pf=pf.address, name=name)
-        for name, is_needed in needed.items()
-        if is_needed and name not in pf.modules
-    )
+def _modules(pf: Pf, groups: Iterable[VfGroup]) -> Iterator[Step]:
+    needed: set[str] = set()
+    for group in groups:
+        asked = {VFIO: group.device_type == VFIO, "vhost_net": group.need_vhost_net, "rdma_ucm": group.is_rdma}
+        needed.update(
+            name for name, is_needed in (*asked.items(), (f"{group.vdpa_type}_vdpa", group.vdpa_type)) if is_needed
+        )
+    yield from (LoadModule(pf=pf.address, name=name) for name in sorted(needed - pf.modules))
+    if VFIO in needed and pf.virtual and not pf.has_iommu:
+        yield AllowNoIommu(pf=pf.address)
 
 
-def _before_resize(pf: Pf, old: Originals) -> dict[int, VfOriginals]:
+def _before_remake(pf: Pf, old: Originals) -> dict[int, VfOriginals]:
     """The originals so far, and whatever the host had set on the VFs that are about to go."""
     known = dict(old.vfs)
     for vf in pf.vfs:
-        found = VfOriginals(
-            driver=vf.driver if vf.driver in USERSPACE_DRIVERS else None,
-            mtu=vf.link.mtu if vf.link and vf.link.mtu != ETHERNET_MTU else None,
-        )
-        if found != VfOriginals():
-            known[vf.index] = _merged(known.get(vf.index, found), found)
+        if (found := plan_vf.as_set_by_host(pf, vf)) != VfOriginals():
+            known[vf.index] = known.get(vf.index, found).then(found)
     return known
 
 
-def _merged(first: VfOriginals, later: VfOriginals) -> VfOriginals:
-    driver = later.driver if first.driver is None else first.driver
-    return VfOriginals(driver=driver, mtu=first.mtu or later.mtu, no_admin_mac=first.no_admin_mac)
-
-
-def _new_vf(pf: Pf, index: int) -> Vf:
-    """A VF as the kernel is expected to create it. Verification catches any difference."""
-    if not pf.autoprobe:
-        return Vf(index=index, address="")
-    link = Link(name="", index=0, mac="", mtu=ETHERNET_MTU, up=False)
-    return Vf(index=index, address="", driver=_KERNEL, link=link, admin_mac=NO_MAC)
-
-
-def _plan_vf(
-    pf: Pf, vf: Vf, group: VfGroup | None, record: VfOriginals | None, spec: Interface | None, *, new: bool
-) -> tuple[list[Step], VfOriginals]:
-    old = record or VfOriginals()
-    driver = _KERNEL if vf.on_kernel_driver else vf.driver
-    original_driver = old.driver if old.driver is not None else _ANY if new else driver
-    restored = original_driver
-    if original_driver == _ANY:
-        restored = _KERNEL if driver and pf.autoprobe else ""
-    wanted = (VFIO if group.device_type == VFIO else _KERNEL) if group else restored
-    rebind = wanted != driver
-    if vf.link and vf.link.host_use:
-        if rebind:
-            raise _host_network(vf, "rebind", spec)
-        return [], old
-
-    steps: list[Step] = []
-    # An override that an interrupted change left behind would decide the next bind.
-    stray_override = vf.override in USERSPACE_DRIVERS and vf.override != wanted and (group or old.driver is not None)
-    if wanted == _KERNEL and (rebind or stray_override):
-        steps.append(BindVf(pf=pf.address, vf=vf.index, driver=None, needed=group is not None))
-
-    # Several drivers report a VF's own MAC as if it were pinned, and forget it on unbind; so always pin before one.
-    has_link = vf.link is not None or (rebind and wanted == _KERNEL)
-    unpinned = vf.admin_mac == NO_MAC
-    pin = group is not None and has_link and vf.admin_mac is not None and (unpinned or (rebind and wanted != _KERNEL))
-    clear = group is None and old.no_admin_mac and not unpinned
-    pinning: list[Step] = [PinMac(pf=pf.address, vf=vf.index)] if pin else []
-    # A VF's RDMA GUID is made from its admin MAC, when its driver binds.
-    new_guid = group and group.is_rdma and has_link and (not vf.rdma.has_guid if vf.rdma else pin)
-    if new_guid:
-        steps += [*pinning, UnbindVf(pf=pf.address, vf=vf.index), BindVf(pf=pf.address, vf=vf.index, driver=None)]
-
-    # Binding makes a new interface, with the default MTU. In a pod, the MTU cannot be seen or set.
-    mtu = vf.link.mtu if vf.link else ETHERNET_MTU if rebind and wanted == _KERNEL else None
-    original_mtu = old.mtu or mtu
-    wanted_mtu = (group.mtu if group else 0) or original_mtu
-    if wanted == _KERNEL and mtu and wanted_mtu and wanted_mtu != (ETHERNET_MTU if new_guid else mtu):
-        steps.append(SetMtu(pf=pf.address, vf=vf.index, mtu=wanted_mtu))
-    steps += [] if new_guid else pinning  # Pinning resets the VF on some drivers, so it goes after the MTU.
-    if wanted != _KERNEL and (rebind or stray_override):
-        steps.append(
-            BindVf(pf=pf.address, vf=vf.index, driver=wanted) if wanted else UnbindVf(pf=pf.address, vf=vf.index)
-        )
-    if clear:
-        steps.append(ClearMac(pf=pf.address, vf=vf.index))
-
-    if wanted == _KERNEL:
-        mtu_as_found = original_mtu == mtu == wanted_mtu and not new_guid
-    else:
-        mtu_as_found = original_mtu in (None, ETHERNET_MTU)
-    return steps, VfOriginals(
-        driver=original_driver if rebind or new_guid or stray_override or restored != driver else None,
-        mtu=None if mtu_as_found else original_mtu,
-        # Only where clearing is known to undo a pin: VFs of our own making go with their count.
-        no_admin_mac=not new and ((pin and unpinned) or (old.no_admin_mac and not unpinned)),
-    )
-
-
-def _host_vfs(pf: Pf) -> list[Vf]:
-    return [vf for vf in pf.vfs if vf.link and vf.link.host_use]
-
-
-def _host_network(vf: Vf, verb: str, spec: Interface | None) -> Refusal:
-    assert vf.link
-    return Refusal(
-        f"the change would {verb} {vf.link.name} ({vf.address}), which {vf.link.host_use}",
-        remedy="move the host's network off that VF, or leave the VF count and that VF's driver as they are",
-        policies=tuple(group.policy_name for group in spec.vf_groups) if spec else (),
-    )
+def _plan_selection(pf: Pf, spec: Interface, record: Originals | None) -> Plan[Originals]:
+    """A config.json asks for nothing but modules, so only what an earlier policy did is undone."""
+    undo = plan(pf, None, record) if record else Plan(steps=(), record=None, pools={})
+    chosen = list(selection.select(pf, spec.resource_list))
+    needs = (VfGroup(is_rdma=each.is_rdma, need_vhost_net=each.need_vhost_net) for _, _, each in chosen)
+    pools = Counter(f"{resource.resource_prefix}/{resource.resource_name}" for _, resource, _ in chosen)
+    return replace(undo, steps=(*_modules(pf, needs), *undo.steps), pools=pools)

@@ -2,8 +2,10 @@
 
 from agent.host.links import NO_MAC
 from agent.sriov.api import InterfaceStatus, VfStatus
-from agent.sriov.node.inventory import MODULES, Link, Pf, Vf
+from agent.sriov.node.nic import Link, Pf, Vf
+from agent.sriov.node.ovsdb import Switch
 from agent.sriov.node.rdma import Rdma
+from agent.sriov.node.vdpa import Vdpa
 
 
 def describe(pf: Pf, *, externally_managed: bool) -> InterfaceStatus:
@@ -16,6 +18,8 @@ def describe(pf: Pf, *, externally_managed: bool) -> InterfaceStatus:
             mtu=vf.link.mtu if vf.link else 0,
             host_use=vf.link.host_use if vf.link else "",
             guid=vf.rdma.guid if vf.rdma else "",
+            vdpa_type=vf.vdpa.type if vf.vdpa else "",
+            representor_name=vf.representor,
             in_pod=vf.in_pod,
             driver=vf.driver,
             vendor=pf.vendor,
@@ -41,6 +45,11 @@ def describe(pf: Pf, *, externally_managed: bool) -> InterfaceStatus:
         total_vfs=pf.total_vfs,
         numa_node=pf.numa_node,
         externally_managed=externally_managed,
+        net_filter=pf.net_filter,
+        virtual=pf.virtual,
+        serve_only=pf.serve_only,
+        eswitch=pf.switchdev is not None,
+        bridge=pf.switch.bridge,
         iommu=pf.has_iommu,
         rdma=pf.has_rdma,
         host_use=pf.link.host_use,
@@ -59,7 +68,8 @@ def recall(entry: InterfaceStatus) -> Pf:
             if vf.name
             else None,
             in_pod=vf.in_pod,
-            admin_mac=vf.mac or NO_MAC,
+            admin_mac=None if entry.virtual or entry.link_type == "IB" else vf.mac or NO_MAC,
+            vdpa=Vdpa(name="", type=vf.vdpa_type) if vf.vdpa_type else None,
             rdma=Rdma(name="", nodes={}, guid=vf.guid) if entry.rdma and (vf.name or vf.in_pod) else None,
         )
         for vf in entry.vfs
@@ -74,14 +84,13 @@ def recall(entry: InterfaceStatus) -> Pf:
         link_type=entry.link_type,
         alt_names=entry.alt_names,
         carrier=bool(entry.carrier),
-        speed=None,
-        switchdev=entry.e_switch_mode == "switchdev",
+        switchdev=entry.e_switch_mode == "switchdev" if entry.eswitch else None,
         numa_node=entry.numa_node,
         total_vfs=entry.total_vfs,
         num_vfs=entry.num_vfs or 0,
         vfs=vfs,
-        autoprobe=True,
         has_iommu=entry.iommu,
         has_rdma=entry.rdma,
-        modules=frozenset(MODULES),
+        virtual=entry.virtual,
+        switch=Switch(bridge=entry.bridge),
     )

@@ -1,8 +1,11 @@
 """The changes that can be made to a NIC. VFs go by index, because a plan covers VFs that do not exist yet."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import msgspec
 
 from agent.core.family import Step
+from agent.sriov.bridges import NodeBridge, bridge_name
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,3 +80,85 @@ class ClearMac(NicStep):
 
     def __str__(self) -> str:
         return f"clear the admin MAC of VF {self.vf}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetGuid(NicStep):
+    vf: int
+    guid: int
+
+    def __str__(self) -> str:
+        return f"set the GUID of VF {self.vf}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetMode(NicStep):
+    switchdev: bool
+
+    def __str__(self) -> str:
+        return f"set the eswitch to {'switchdev' if self.switchdev else 'legacy'} mode"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetVdpa(NicStep):
+    vf: int
+    type: str
+
+    def __str__(self) -> str:
+        return f"set up {self.type} vDPA on VF {self.vf}" if self.type else f"remove vDPA from VF {self.vf}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetRules(NicStep):
+    text: str
+
+    def __str__(self) -> str:
+        return f"{'write' if self.text else 'remove'} its udev rules"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AllowNoIommu(NicStep):
+    def __str__(self) -> str:
+        return "let vfio work with no IOMMU"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KeepBridge(NicStep):
+    wanted: NodeBridge = field(compare=False)
+    earlier: NodeBridge | None = field(compare=False)
+    settings: bytes = field(init=False)  # Steps are hashed, and `wanted` cannot be.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "settings", msgspec.json.encode(self.wanted, order="sorted"))
+
+    def __str__(self) -> str:
+        return f"set up the bridge {self.wanted.name}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DetachUplink(NicStep):
+    def __str__(self) -> str:
+        return "take the PF out of its bridge"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RemoveBridge(NicStep):
+    def __str__(self) -> str:
+        return f"remove the bridge {bridge_name(self.pf)}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetFirmware(NicStep):
+    settings: tuple[tuple[str, int], ...]
+    undoing: bool = False
+
+    def __str__(self) -> str:
+        return f"set {', '.join(f'{key}={value}' for key, value in self.settings)} in its firmware, for the next boot"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SetRdmaMode(NicStep):
+    mode: str | None
+
+    def __str__(self) -> str:
+        return f"have RDMA start in {self.mode or 'its default'} mode"

@@ -36,6 +36,7 @@ spec:
       {{- end }}
       containers:
         - {{ include "rootport.container" (list . "agent") | indent 10 | trim }}
+            - {{ printf "--cni-bin-dir=%s" .Values.cni.binDir | quote }}
             {{- with $agent.rebootSentinel }}
             - --reboot-sentinel=/host/run/{{ . }}
             {{- end }}

@@ -44,6 +44,13 @@ rules:
     resourceNames: [rootport-admission]
     verbs: [list, watch, patch]
   {{- end }}
+  {{- if has "sriov" $families }}
+  - {apiGroups: [""], resources: [namespaces, pods], verbs: [list, watch]}
+  - {apiGroups: [sriovnetwork.openshift.io], resources: [sriovoperatorconfigs], verbs: [list, watch]}
+  - {apiGroups: [sriovnetwork.openshift.io], resources: [sriovnetworks, sriovibnetworks, ovsnetworks], verbs: [list, watch, patch]}
+  - {apiGroups: [sriovnetwork.openshift.io], resources: [sriovnetworks/status, sriovibnetworks/status, ovsnetworks/status], verbs: [patch]}
+  - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get, list, watch, create, patch, delete]}
+  {{- end }}
   {{- if has "gpu" $families }}
   - {apiGroups: [rootport.dev], resources: [gpuclusterconfigs], verbs: [list, watch]}
   - {apiGroups: [rootport.dev], resources: [gpuclusterconfigs/status], verbs: [patch]}

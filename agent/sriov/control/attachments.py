@@ -1,0 +1,211 @@
+"""Keeps a NetworkAttachmentDefinition for each network object."""
+
+import json
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from agent.core.errors import InputError
+from agent.core.meta import Json, Kind, Metadata, Model, Object, condition, plain, some
+from agent.kube.cache import Cache
+from agent.kube.client import NAMESPACES, ApiError, merge_patch
+from agent.kube.objects import State
+from agent.kube.queue import WorkQueue
+from agent.kube.services import Cluster, Hook, Review, Service, owned_by
+from agent.sriov.api import API, DEFAULT_PREFIX
+from agent.sriov.control.injector import Injector
+from agent.sriov.networks import ATTACHMENTS, FINALIZER, NETWORKS, RESOURCE_NAME, Network, NetworkStatus, cni_config
+
+OWNER = "sriovnetwork.openshift.io/owner-ref"
+LAST_NAMESPACE = "operator.sriovnetwork.openshift.io/last-network-namespace"
+_DEBOUNCE_SECONDS = 1
+_KINDS = {kind.name: kind for kind in NETWORKS}
+Key = tuple[str, str]  # A kind, and namespace/name.
+
+
+class _Network(Object, frozen=True, kw_only=True):
+    spec: Json = {}
+    status: NetworkStatus = NetworkStatus()
+
+
+class _Config(Model, frozen=True, kw_only=True):
+    config: str = ""
+
+
+class _Attachment(Object, frozen=True, kw_only=True):
+    spec: _Config = _Config()
+
+
+class _NotReady(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Attachments(Service):
+    def __init__(self, cluster: Cluster, prefix: str | None) -> None:
+        self._cluster = cluster
+        self._prefix = prefix or DEFAULT_PREFIX
+        self._queue = WorkQueue[Key]()
+        self._networks = {kind.name: Cache(cluster.client, kind, _Network) for kind in NETWORKS}
+        self._attachments = Cache(cluster.client, ATTACHMENTS, _Attachment, optional=True)
+        self._namespaces = Cache(cluster.client, NAMESPACES, Object)
+        self._keys: dict[str, set[Key]] = {}  # By name, which a network and its attachment share.
+        self._places: dict[str, set[str]] = {}  # Likewise, the namespaces that have an attachment.
+        self.caches = (*self._networks.values(), self._attachments, self._namespaces)
+        self.hooks = (
+            Hook(name="networks", resources=NETWORKS, admit=self._validate, validates=True, required=False),
+            Injector(cluster, self._attachments).hook,
+        )
+        for kind, cache in self._networks.items():
+            cache.listen(partial(self._on_network, kind))
+        self._attachments.listen(self._on_attachment)
+        self._attachments.on_absence = self._add_all
+        self._namespaces.listen(lambda old, new: None if old and new else self._add_all(_DEBOUNCE_SECONDS))
+        cluster.states[API.name].listen(self._on_state)
+
+    async def run(self) -> None:
+        self._add_all()
+        await self._queue.run(self._reconcile, workers=2)
+
+    def _add_all(self, delay: float = 0) -> None:
+        for key in (key for keys in self._keys.values() for key in keys):
+            self._queue.add_after(key, delay)
+
+    def _on_network(self, kind: str, old: _Network | None, new: _Network | None) -> None:
+        item = new or old
+        assert item
+        key = (kind, self._networks[kind].key(item.metadata))
+        _index(self._keys, item.metadata.name, key, present=new is not None)
+        self._queue.add(key)
+
+    def _on_attachment(self, old: _Attachment | None, new: _Attachment | None) -> None:
+        item = new or old
+        assert item
+        _index(self._places, item.metadata.name, item.metadata.namespace, present=new is not None)
+        for key in self._keys.get(item.metadata.name, ()):
+            self._queue.add(key)
+
+    def _on_state(self, old: State[Any] | None, new: State[Any] | None) -> None:
+        before, after = (s and s.status and (s.status.pools, s.status.missing_cni_plugins) for s in (old, new))
+        if before != after:
+            self._add_all(_DEBOUNCE_SECONDS)
+
+    def _read(self, kind: Kind, namespace: str, spec: Json) -> Network:
+        network: Network = kind.read(spec)
+        if network.network_namespace not in ("", namespace) and namespace != self._cluster.namespace:
+            reason = f"only an object in {self._cluster.namespace} may name another namespace"
+            raise InputError(reason, field="spec.networkNamespace", remedy="remove it, or move the object")
+        return network
+
+    async def _validate(self, review: Review) -> None:
+        spec = review.object.get("spec", {})
+        if review.old_object is None or review.old_object.get("spec", {}) != spec:
+            self._read(_KINDS[review.kind["kind"]], review.namespace, spec)
+
+    async def _reconcile(self, key: Key) -> None:
+        kind, cache = _KINDS[key[0]], self._networks[key[0]]
+        if (item := cache.items.get(key[1])) is None:
+            return
+        metadata, earlier = item.metadata, item.status.conditions
+        if metadata.deletion_timestamp:
+            if FINALIZER in metadata.finalizers:
+                await self._attachments.refresh()  # One that was missed would stay for ever.
+                await self._prune(kind, metadata, keep="")
+                await self._edit(kind, metadata, finalizers=[each for each in metadata.finalizers if each != FINALIZER])
+            return
+        reason, message, conditions, failure = "NetworkReady", "", [], None
+        try:
+            network = self._read(kind, metadata.namespace, item.spec)
+            lacking = self._lacking(network)
+            why = "PluginMissing" if lacking else "NoneMissing"
+            conditions.append(condition("CNIPluginInstalled", not lacking, why, lacking, metadata.generation, earlier))
+            await self._keep(kind, metadata, network)
+        except InputError as error:
+            reason, message = "NetworkAttachmentDefinitionInvalid", f"{error}. Any attachment stays as it was"
+        except _NotReady as error:
+            reason, message = error.reason, str(error)
+        except ApiError as error:
+            if error.is_stale:
+                raise
+            reason, message, failure = "NetworkAttachmentDefinitionInvalid", str(error), error
+        ready = condition("Ready", reason == "NetworkReady", reason, message, metadata.generation, earlier)
+        latest = cache.items.get(key[1])
+        if latest and (patch := merge_patch(plain(latest.status), {"conditions": plain([ready, *conditions])})):
+            await cache.patch_status(latest, patch)
+        if failure:
+            raise failure
+
+    def _lacking(self, network: Network) -> str:
+        resource = f"{self._prefix}/{network.resource_name}"
+        nodes = [
+            name
+            for name, state in self._cluster.states[API.name].items.items()
+            if state.status
+            and network.plugin in state.status.missing_cni_plugins
+            and any(pool.resource == resource for pool in state.status.pools)
+        ]
+        where, remedy = ", ".join(some(sorted(nodes), 3)), "install it, or check the agent's --cni-bin-dir"
+        return f"the CNI plugin {network.plugin} is missing on {where}; {remedy}" if nodes else ""
+
+    async def _keep(self, kind: Kind, metadata: Metadata, network: Network) -> None:
+        namespace, owner = network.network_namespace or metadata.namespace, _owner(kind, metadata)
+        if self._attachments.absent:
+            message = f"the cluster has no CRD for {ATTACHMENTS.name}; install Multus"
+            raise _NotReady("NetworkAttachmentDefinitionNotFound", message)
+        if namespace not in self._namespaces.items:
+            raise _NotReady("NamespaceNotFound", f"there is no namespace {namespace}; create it")
+        found = self._attachments.items.get(place := f"{namespace}/{metadata.name}")
+        if found and (other := found.metadata.annotations.get(OWNER, owner)) != owner:
+            message = f"the attachment {place} belongs to {other}; rename one of the two, or delete that attachment"
+            raise _NotReady("NetworkAttachmentDefinitionInvalid", message)
+        central = metadata.namespace == self._cluster.namespace
+        if central and FINALIZER not in metadata.finalizers:  # An owner reference cannot cross namespaces.
+            await self._edit(kind, metadata, finalizers=[*metadata.finalizers, FINALIZER])
+        config = cni_config(metadata.name, network)
+        annotations = {RESOURCE_NAME: f"{self._prefix}/{network.resource_name}", OWNER: owner}
+        wanted: Json = {"annotations": annotations}
+        if namespace == metadata.namespace:
+            wanted["ownerReferences"] = owned_by(kind, metadata)
+        spec = {"config": json.dumps(config, indent=2)}
+        if found is None:
+            await self._attachments.create(place, {"metadata": wanted, "spec": spec})
+        elif not annotations.items() <= found.metadata.annotations.items() or _parsed(found) != config:
+            wanted["resourceVersion"] = found.metadata.resource_version
+            await self._attachments.patch(place, {"metadata": wanted, "spec": spec})
+        await self._prune(kind, metadata, keep=namespace)
+        if central and metadata.annotations.get(LAST_NAMESPACE) != namespace:
+            patch = {"uid": metadata.uid, "annotations": {LAST_NAMESPACE: namespace}}
+            await self._networks[kind.name].patch(f"{metadata.namespace}/{metadata.name}", {"metadata": patch})
+
+    async def _prune(self, kind: Kind, metadata: Metadata, *, keep: str) -> None:
+        owner = _owner(kind, metadata)
+        # Older operators marked no owner; theirs is known only by where it was last put.
+        last = metadata.namespace == self._cluster.namespace and metadata.annotations.get(LAST_NAMESPACE)
+        for namespace in self._places.get(metadata.name, set()) - {keep}:
+            found = self._attachments.items.get(f"{namespace}/{metadata.name}")
+            if found and found.metadata.annotations.get(OWNER, owner if namespace == last else "") == owner:
+                await self._attachments.delete(found)
+
+    async def _edit(self, kind: Kind, metadata: Metadata, *, finalizers: list[str]) -> None:
+        patch = {"finalizers": finalizers, "resourceVersion": metadata.resource_version}
+        await self._networks[kind.name].patch(f"{metadata.namespace}/{metadata.name}", {"metadata": patch})
+
+
+def _owner(kind: Kind, metadata: Metadata) -> str:
+    return f"{kind.name}.{kind.group}/{metadata.namespace}/{metadata.name}"
+
+
+def _parsed(attachment: _Attachment) -> object:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(attachment.spec.config)
+    return None
+
+
+def _index(table: dict[str, set[Any]], name: str, member: object, *, present: bool) -> None:
+    members = table.setdefault(name, set())
+    members.add(member) if present else members.discard(member)
+    if not members:
+        del table[name]

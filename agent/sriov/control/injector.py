@@ -1,0 +1,118 @@
+"""Gives a pod what the attachments in its networks annotation need."""
+
+import copy
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from agent.core.errors import InputError
+from agent.core.meta import Json, Labels, Object
+from agent.core.names import is_dns_label, is_dns_name
+from agent.kube.cache import Cache
+from agent.kube.client import PODS, url
+from agent.kube.services import Cluster, Hook, Review
+from agent.sriov.networks import ATTACHMENTS, RESOURCE_NAME
+
+_ANNOTATIONS = ("v1.multus-cni.io/default-network", "k8s.v1.cni.cncf.io/networks")
+_NODE_SELECTOR = "k8s.v1.cni.cncf.io/nodeSelector"
+_VOLUME, _MOUNT = "podnetinfo", "/etc/podnetinfo"
+_PARTS = ("requests", "limits")
+
+
+class Injector:
+    def __init__(self, cluster: Cluster, attachments: Cache[Any]) -> None:
+        self._cluster = cluster
+        self._attachments = attachments
+        named = " || ".join(f"'{key}' in object.metadata.annotations" for key in _ANNOTATIONS)
+        self.hook = Hook(
+            name="injector",
+            resources=(PODS,),
+            admit=self._admit,
+            condition=f"has(object.metadata.annotations) && ({named})",
+            required=False,  # Most networks need no device, and an outage must not stop their pods.
+            required_by_gate="resourceInjectorMatchCondition",
+        )
+
+    async def _admit(self, review: Review) -> Json | None:
+        if self._cluster.inputs().config.enable_injector is False or self._attachments.absent:
+            return None
+        annotations, found = review.object["metadata"].get("annotations") or {}, []
+        for key in _ANNOTATIONS:
+            for namespace, name in references(annotations.get(key, ""), review.namespace, key):
+                # It may have been made a moment ago.
+                item = self._attachments.items.get(f"{namespace}/{name}") or await self._cluster.client.get(
+                    url(ATTACHMENTS, namespace, name), Object
+                )
+                if item is None:
+                    reason = f"there is no {ATTACHMENTS.name} {namespace}/{name}"
+                    raise InputError(reason, field=key, remedy="create its network first")
+                found.append(item.metadata.annotations)
+        inject(pod := copy.deepcopy(review.object), found)
+        return pod
+
+
+def references(text: str, namespace: str, key: str) -> list[tuple[str, str]]:
+    """Each one's namespace and name, once for every interface."""
+    remedy = 'write [namespace/]name[@interface],... or [{"name": "..."}]'
+    if text.lstrip().startswith(("[", "{")):
+        try:
+            found = [(each.get("namespace") or namespace, each["name"]) for each in json.loads(text)]
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise InputError("it is not a JSON list of networks", field=key, remedy=remedy) from error
+    else:
+        parts = (each.strip().partition("@")[0].rpartition("/") for each in text.split(",") if each.strip())
+        found = [(place or namespace, name) for place, _, name in parts]
+    for place, name in found:
+        if not (isinstance(place, str) and isinstance(name, str) and is_dns_label(place) and is_dns_name(name)):
+            raise InputError(f"{f'{place}/{name}'[:100]!r} names no network", field=key, remedy=remedy)
+    return found
+
+
+def inject(pod: Json, attachments: Sequence[Labels]) -> None:
+    """In place, from each attachment's annotations. A second pass changes nothing."""
+    spec = pod["spec"]
+    for selector in filter(None, (each.get(_NODE_SELECTOR) for each in attachments)):
+        key, _, value = selector.partition("=")
+        if "=" in value:
+            reason = f"an attachment has {selector[:100]!r}"
+            raise InputError(reason, field=_NODE_SELECTOR, remedy="give it a single key=value")
+        spec["nodeSelector"] = (spec.get("nodeSelector") or {}) | {key.strip(): value.strip()}
+    counts = Counter(each[RESOURCE_NAME] for each in attachments if each.get(RESOURCE_NAME))
+    if not counts or not (containers := spec.get("containers")):
+        return
+    asked = {name for container in containers for part in _PARTS for name in _amounts(container, part)}
+    if missing := {name: str(count) for name, count in counts.items() if name not in asked}:
+        first = containers[0]
+        first["resources"] = (first.get("resources") or {}) | {p: _amounts(first, p) | missing for p in _PARTS}
+
+    files = [
+        {"path": part, "fieldRef": {"fieldPath": f"metadata.{part}"}}
+        for part in ("labels", "annotations")
+        if pod["metadata"].get(part)
+    ]
+    for container in containers:
+        if pages := list(_hugepages(container)):
+            files += pages
+            _add(container, "env", {"name": "CONTAINER_NAME", "value": container["name"]}, "name")
+        _add(container, "volumeMounts", {"name": _VOLUME, "mountPath": _MOUNT, "readOnly": True}, "name", "mountPath")
+    _add(spec, "volumes", {"name": _VOLUME, "downwardAPI": {"items": files}}, "name")
+
+
+def _amounts(container: Json, part: str) -> Json:
+    return (container.get("resources") or {}).get(part) or {}
+
+
+def _hugepages(container: Json) -> Iterator[Json]:
+    for part in _PARTS:
+        for name, amount in _amounts(container, part).items():
+            if name.startswith("hugepages-") and str(amount) != "0":
+                size = name.removeprefix("hugepages-").replace("i", "")
+                source = {"containerName": container["name"], "resource": f"{part}.{name}", "divisor": "1Mi"}
+                yield {"path": f"hugepages_{size}_{part[:-1]}_{container['name']}", "resourceFieldRef": source}
+
+
+def _add(parent: Json, field: str, item: Json, *unique: str) -> None:
+    present = parent.get(field) or []
+    if not any(each.get(key) == item[key] for each in present for key in unique):
+        parent[field] = [*present, item]

@@ -1,0 +1,103 @@
+"""A NIC as it was seen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from agent.host.pci import BUS, USERSPACE_DRIVERS, VFIO
+from agent.sriov.api import Interface
+from agent.sriov.node import vdpa
+from agent.sriov.node.guids import Guids
+from agent.sriov.node.ovsdb import Switch
+from agent.sriov.node.rdma import Rdma
+from agent.sriov.node.udev import Rules
+from agent.sriov.node.vdpa import Vdpa
+from agent.sriov.plugin_config import DeviceType
+
+ETHERNET_MTU = 1500
+# Those that VFs may need, and what shows that each is loaded.
+MODULES = {
+    VFIO: f"{BUS}/drivers/{VFIO}",
+    "vhost_net": "/sys/class/misc/vhost-net",
+    "rdma_ucm": "/sys/class/misc/rdma_cm",
+    **{name: f"{vdpa.BUS}/drivers/{name}" for name in ("virtio_vdpa", "vhost_vdpa")},
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Link:
+    name: str
+    index: int
+    mac: str
+    mtu: int
+    up: bool
+    host_use: str = ""  # How the host's own network depends on it.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Vf:
+    index: int
+    address: str
+    device_id: str = ""
+    driver: str = ""
+    override: str = ""
+    link: Link | None = None
+    in_pod: bool = False  # Its interface is in another network namespace.
+    admin_mac: str | None = None  # None if the PF's driver does not say.
+    iommu_group: str | None = None
+    group_mates: tuple[str, ...] = ()
+    group_node: str = ""
+    other_nodes: tuple[str, ...] = ()
+    rdma: Rdma | None = None
+    vdpa: Vdpa | None = None
+    representor: str = ""
+
+    @property
+    def on_kernel_driver(self) -> bool:
+        return bool(self.driver) and self.driver not in USERSPACE_DRIVERS
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Candidate:
+    """Something that a device plugin's config.json can select."""
+
+    type: DeviceType
+    function: Vf  # For a subfunction, `address` is its name and the ids are its parent's.
+    has_parent: bool
+    acpi_index: str = ""
+    ddp_profile: str = ""
+    partition_key: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pf:
+    address: str
+    vendor: str
+    device_id: str
+    driver: str
+    link: Link
+    link_type: str
+    alt_names: tuple[str, ...] = ()
+    carrier: bool = True
+    speed: int | None = None
+    switchdev: bool | None = None  # None if it has no eswitch.
+    numa_node: int | None = None
+    total_vfs: int = 0
+    num_vfs: int = 0
+    vfs: tuple[Vf, ...] = ()
+    autoprobe: bool = True
+    has_iommu: bool = False
+    has_rdma: bool = False
+    modules: frozenset[str] = frozenset(MODULES)  # Those that VFs may need and that are loaded.
+    virtual: bool = False  # A virtual machine's NIC, which is its own VF 0.
+    serve_only: bool = False
+    net_filter: str = ""
+    guids: Guids = field(default_factory=Guids)
+    switch: Switch = field(default_factory=Switch)
+    rules: Rules | None = None
+    staged: Mapping[str, int] = field(default_factory=dict)  # Firmware settings for the next boot.
+    record: Interface | None = None  # sriov-network-operator's.
+    candidates: tuple[Candidate, ...] = ()
+
+    @property
+    def host_vfs(self) -> list[Vf]:
+        return [vf for vf in self.vfs if vf.link and vf.link.host_use]

@@ -1,0 +1,10 @@
+"""What is known about a NIC that it will not say again before the next boot."""
+
+from agent.core.meta import Model
+
+
+class Notes(Model, frozen=True, kw_only=True):
+    # A virtual machine's NIC has no interface while it is on vfio-pci or inside a pod.
+    name: str = ""
+    mac: str = ""
+    staged: dict[str, int] = {}  # Firmware settings for the next boot.

@@ -1,0 +1,33 @@
+"""What each setting was before we changed it. None or False: we have not."""
+
+from agent.core.meta import Model
+from agent.sriov.bridges import NodeBridge
+
+KERNEL = "kernel"
+ANY = "any"  # What a VF of our own making started on: the kernel's choice, which is none if its driver is blacklisted.
+
+
+class VfOriginals(Model, frozen=True, kw_only=True):
+    driver: str | None = None  # A userspace driver, KERNEL, ANY, or "" for none.
+    mtu: int | None = None
+    no_admin_mac: bool = False
+    vdpa: str | None = None  # Its type, or "" for no device.
+
+    def then(self, later: "VfOriginals") -> "VfOriginals":
+        return VfOriginals(
+            driver=later.driver if self.driver is None else self.driver,
+            mtu=self.mtu or later.mtu,
+            no_admin_mac=self.no_admin_mac,
+            vdpa=later.vdpa if self.vdpa is None else self.vdpa,
+        )
+
+
+class Originals(Model, frozen=True, kw_only=True):
+    num_vfs: int | None = None
+    mtu: int | None = None
+    our_mtus: tuple[int, ...] = ()  # A PF whose MTU is none of these was set by someone else, and is not lowered.
+    down: bool = False
+    switchdev: bool | None = None
+    bridge: NodeBridge | None = None  # Every setting that we have made in the PF's bridge, which is ours to remove.
+    rules: bool = False
+    vfs: dict[int, VfOriginals] = {}

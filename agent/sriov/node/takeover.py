@@ -1,0 +1,34 @@
+"""What sriov-network-operator has left on a host. It is only read, so that the way back stays open."""
+
+import logging
+
+import msgspec
+from msgspec.structs import replace
+
+from agent.host.base import Host
+from agent.sriov.api import Interface
+from agent.sriov.bridges import NodeBridge, bridge_name
+
+log = logging.getLogger(__name__)
+_DIRECTORY = "/etc/sriov-operator"
+_UNITS = ("sriov-config.service", "sriov-config-post-network.service")
+
+
+def record(host: Host, address: str) -> Interface | None:
+    """The spec that it last applied to a PF."""
+    try:
+        if not (text := "".join(host.lines(f"{_DIRECTORY}/pci/{address}"))):
+            return None
+        spec = msgspec.json.decode(text, type=Interface)
+        listed = "".join(host.lines(f"{_DIRECTORY}/managed-ovs-bridges.json")) or "{}"
+        bridges = msgspec.json.decode(listed, type=dict[str, NodeBridge] | None) or {}
+    except (OSError, msgspec.DecodeError) as error:
+        log.debug("%s: cannot read the record in %s: %s", address, _DIRECTORY, error)
+        # That there is one still says whose VFs these are, and has the node start paused.
+        return Interface(pci_address=address, externally_managed=True)
+    policies = tuple(sorted({group.policy_name for group in spec.vf_groups}))
+    return replace(spec, pci_address=address, policies=policies, bridge=bridges.get(bridge_name(address)))
+
+
+def units(host: Host) -> list[str]:
+    return [unit for unit in _UNITS if host.exists(f"/etc/systemd/system/{unit}")]

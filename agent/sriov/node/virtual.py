@@ -1,0 +1,110 @@
+"""Virtual machines, whose NICs are their hypervisor's VFs: which those are, and which network each is on."""
+
+import errno
+import os
+import tempfile
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from agent.core.devices import PciFunction
+from agent.host.base import Host
+from agent.host.notes import DIRECTORY
+
+T = TypeVar("T")
+_VF_IDS = {
+    "8086": ("10ca", "10ed", "1515", "1520", "154c", "1565", "15a8", "15c5", "1889", "37cd"),
+    "15b3": ("1004", "1014", "1016", "1018", "101a", "101c", "101e"),
+    "14e4": ("16dc", "1806", "1807"),
+    "1077": ("1664",),
+    "1d0f": ("ec20",),
+}
+_DRIVE = "/dev/disk/by-label/config-2"
+_MOUNTED = "/var/config"
+_FILES = "openstack/2018-08-27"
+
+
+class _Device(msgspec.Struct):
+    mac: str = ""
+    address: str = ""
+
+
+class _Meta(msgspec.Struct):
+    devices: list[_Device] | None = None
+
+
+class _Link(msgspec.Struct):
+    id: str = ""
+    ethernet_mac_address: str | None = None
+
+
+class _Network(msgspec.Struct):
+    link: str = ""
+    network_id: str = ""
+
+
+class _Networks(msgspec.Struct):
+    links: list[_Link] = []
+    networks: list[_Network] = []
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Drive:
+    macs: Mapping[str, str] = field(default_factory=dict)  # By PCI address, which the guest may number otherwise.
+    networks: Mapping[str, str] = field(default_factory=dict)  # By MAC.
+
+
+class Platform:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._outer = host.outer()
+        self._drive: _Drive | None = None
+        self._lock = threading.Lock()
+
+    def is_virtual(self, function: PciFunction) -> bool:
+        """For a NIC with no SR-IOV capability and no PF."""
+        return function.device in _VF_IDS.get(function.vendor, ()) or (
+            function.vendor == "1af4" and (self._outer.has_entry(_DRIVE) or self._outer.exists(f"{_MOUNTED}/{_FILES}"))
+        )
+
+    def net_filter(self, address: str, mac: str) -> str:
+        with self._lock:
+            if self._drive is None:
+                try:
+                    self._drive = self._read()
+                except (OSError, ValueError) as error:  # A NIC with no netFilter would drop out of its policy.
+                    raise OSError(errno.EIO, f"the OpenStack config drive cannot be read: {error}") from error
+        network = self._drive.networks.get(mac or self._drive.macs.get(address, ""))
+        return f"openstack/NetworkID:{network}" if network else ""
+
+    def _read(self) -> _Drive:
+        if self._outer.exists(f"{_MOUNTED}/{_FILES}"):
+            return _parse(self._outer, _MOUNTED)
+        if not (device := self._outer.link(_DRIVE)):
+            return _Drive()
+        os.makedirs(parent := self._host.locate(DIRECTORY), exist_ok=True)
+        place = tempfile.mkdtemp(prefix="config-drive-", dir=parent)
+        try:
+            self._host.run(["mount", "-o", "ro,nosuid,nodev,noexec", f"/dev/{device}", place])
+            try:
+                return _parse(Host(Path(place)), "")
+            finally:
+                self._host.run(["umount", place])
+        finally:
+            os.rmdir(place)
+
+
+def _parse(host: Host, root: str) -> _Drive:
+    def load(name: str, shape: type[T]) -> T:
+        return msgspec.json.decode("".join(host.lines(f"{root}/{_FILES}/{name}")) or "{}", type=shape)
+
+    meta, data = load("meta_data.json", _Meta), load("network_data.json", _Networks)
+    macs = {link.id: (link.ethernet_mac_address or "").lower() for link in data.links}
+    return _Drive(
+        macs={device.address.lower(): device.mac.lower() for device in meta.devices or ()},
+        networks={macs[each.link]: each.network_id for each in reversed(data.networks) if macs.get(each.link)},
+    )

@@ -1,0 +1,151 @@
+"""What NICs do when they are powered, bound, written to and tampered with."""
+
+import errno
+import ipaddress
+from collections.abc import Sequence
+from typing import ClassVar
+
+import msgspec
+from msgspec.structs import replace
+
+from agent.host import pci
+from agent.host.pci import DEVICES
+from agent.sim.bus import Function
+from agent.sim.machine import Hardware
+from agent.sim.tree import refuse
+from agent.sriov.networks import CNI_PLUGINS
+from agent.sriov.sim import description, firmware, interfaces, netlink, offload
+from agent.sriov.sim.description import Nic
+from agent.sriov.sim.offload import VDPA
+
+_CNI = "/opt/cni/bin"
+
+
+class Nics(Hardware):
+    card_type: ClassVar[type] = Nic
+    check = staticmethod(description.check)
+
+    @staticmethod
+    def function(card: Nic) -> Function:
+        return Function(
+            address=card.pci_address,
+            vendor=card.vendor,
+            device=card.device_id,
+            pci_class="020000",
+            driver=card.driver,
+            numa_node=card.numa_node,
+            total_vfs=card.total_vfs,
+            vf_device=card.vf_device_id,
+            vf_driver=card.vf_driver,
+            isolates_vfs=card.acs,
+        )
+
+    @staticmethod
+    def names(card: Nic) -> tuple[str, ...]:
+        return (card.name,)
+
+    def power_on(self, card: Nic) -> None:
+        machine, address = self._machine, card.pci_address
+        if not machine.exists(_CNI):
+            machine.put(_CNI, **dict.fromkeys(CNI_PLUGINS, ""))
+        if card.rdma:
+            option = machine.read_optional("/etc/modprobe.d/rootport-rdma.conf") or ""
+            machine.put("/sys/module/ib_core/parameters", netns_mode="N" if option.endswith("netns_mode=0") else "Y")
+        settings = firmware.load(machine, card)
+        if (total := settings["NUM_OF_VFS"] * settings["SRIOV_EN"]) != card.total_vfs:
+            function = replace(self.function(card), total_vfs=total)
+            machine.put("/sim/functions", **{address: msgspec.json.encode(function).decode()})
+            machine.put(f"{DEVICES}/{address}", sriov_totalvfs=total, sriov_numvfs=0, sriov_drivers_autoprobe=1)
+        if card.switchdev:
+            machine.put(f"{DEVICES}/{address}", sim_switchdev=1)
+        if card.num_vfs:
+            self.write(f"{DEVICES}/{address}/sriov_numvfs", str(card.num_vfs))
+
+    def driver_changed(self, address: str, *, bound: bool) -> None:
+        machine = self._machine
+        if not bound:
+            offload.remove_vdpa(machine, address)
+            interfaces.remove_all(machine, address)
+            for verbs in machine.entries(f"{DEVICES}/{address}/infiniband_verbs") or ():
+                machine.remove(f"/dev/infiniband/{verbs}")
+            for directory in ("net", "infiniband", "infiniband_verbs", "sim_in_pod"):
+                machine.remove(f"{DEVICES}/{address}/{directory}")
+            return
+        nic = machine.card(pci.parent(machine, address) or address)
+        if nic.rdma:
+            interfaces.add_rdma(machine, address, infiniband=firmware.is_infiniband(machine, nic))
+        self._add_interface(address)
+
+    def _add_interface(self, address: str) -> None:
+        machine = self._machine
+        nic = machine.card(pci.parent(machine, address) or address)
+        kind = 32 if (infiniband := firmware.is_infiniband(machine, nic)) else 1
+        if address == nic.pci_address:
+            interfaces.add(
+                machine, address, nic.name, mtu=nic.mtu, up=nic.up, type=kind, phys_port_name=f"p{address[-1]}"
+            )
+        else:
+            function = machine.bus.function(nic.pci_address)
+            name = f"{nic.name}v{next(i for i in range(function.total_vfs) if function.vf_address(i) == address)}"
+            interfaces.add(machine, address, name, mtu=4092 if infiniband else 1500, type=kind)
+
+    def write(self, path: str, value: str) -> bool:
+        machine = self._machine
+        match path.split("/")[1:]:
+            case ["sys", "bus", "pci", "devices", address, "sriov_numvfs"] if isinstance(machine.card(address), Nic):
+                machine.bus.write(path, value)
+                offload.keep_representors(machine, machine.card(address))
+            case ["sys", "bus", "vdpa", "drivers", driver, "bind"] if machine.exists(path):
+                offload.bind_vdpa(machine, value, driver)
+            case ["sys", "bus", "vdpa", "drivers", driver, "unbind"]:
+                if machine.link(f"{VDPA}/devices/{value}/driver") != driver:
+                    raise refuse(errno.ENODEV)
+                offload.unbind_vdpa(machine, value)
+            case _:
+                return False
+        return True
+
+    def run(self, argv: Sequence[str]) -> str | None:
+        if argv[0] == "modprobe" and argv[-1] in ("virtio_vdpa", "vhost_vdpa"):
+            self._machine.put(f"{VDPA}/drivers/{argv[-1]}", bind="", unbind="")
+            return ""
+        return firmware.mstconfig(self._machine, argv) if argv[0] == "mstconfig" else None
+
+    def netlink(self, protocol: int, request: bytes) -> list[bytes] | None:
+        return netlink.answer(self._machine, protocol, request)
+
+    # Ways to tamper with a NIC.
+
+    def set_carrier(self, name: str, *, present: bool) -> bool:
+        if found := name in (self._machine.entries(interfaces.NET) or ()):
+            interfaces.update(self._machine, name, cable=int(present))
+        return found
+
+    def add_address(self, name: str, address: str) -> None:
+        with self._machine.locked():
+            interfaces.update(self._machine, name, sim_address=ipaddress.ip_interface(address))
+
+    def add_route(self, name: str, destination: str) -> None:
+        with self._machine.locked():
+            interfaces.update(self._machine, name, sim_route=ipaddress.ip_network(destination), flags="0x1003")
+
+    def count_traffic(self, address: str, size: int) -> None:
+        """One packet each way."""
+        with self._machine.locked():
+            self._machine.put(f"{DEVICES}/{address}", sim_bytes=size)
+
+    def move_to_pod(self, address: str) -> None:
+        """As a CNI plugin does: the interface and any RDMA device leave this namespace, and an empty net/ stays."""
+        with self._machine.locked():
+            self._rename(address, "infiniband", "sim_in_pod")
+            interfaces.remove_all(self._machine, address)
+            self._machine.emit(address)
+
+    def return_to_host(self, address: str) -> None:
+        with self._machine.locked():
+            self._rename(address, "sim_in_pod", "infiniband")
+            self._add_interface(address)
+
+    def _rename(self, address: str, old: str, new: str) -> None:
+        if self._machine.exists(f"{DEVICES}/{address}/{old}"):
+            self._machine.move(f"{DEVICES}/{address}/{old}", f"{DEVICES}/{address}/{new}")

@@ -1,0 +1,73 @@
+"""Network interfaces and RDMA devices in sysfs. A `place` is a directory below the PCI bus."""
+
+import errno
+
+from agent.host.links import NO_MAC, UP
+from agent.host.pci import DEVICES
+from agent.sim.machine import Machine
+from agent.sim.tree import refuse
+
+NET = "/sys/class/net"
+INDEXES = "/sim/volatile/ifindex"
+NO_GUID = "0000:0000:0000:0000"
+
+
+def admin_mac(machine: Machine, address: str) -> str:
+    return machine.read_optional(f"{DEVICES}/{address}/sim_admin_mac") or NO_MAC
+
+
+def add(machine: Machine, place: str, name: str, *, mtu: int = 1500, up: bool = False, **files: object) -> None:
+    staging, index = "/sim/volatile/link", machine.next_number("ifindex") + 1
+    mac = admin_mac(machine, place)
+    if mac == NO_MAC:  # A VF with no admin MAC makes one up each time that its driver binds.
+        mac = "02:00:" + ":".join(f"{byte:02x}" for byte in index.to_bytes(4))
+    machine.put(staging, ifindex=index, address=mac, mtu=mtu, type=1, cable=1, flags="0x1003" if up else "0x1002")
+    machine.put(staging, carrier=int(up), speed=25000 if up else -1, sim_function=place, **files)
+    machine.move(staging, f"{DEVICES}/{place}/net/{name}")
+    machine.symlink(f"{NET}/{name}", f"{DEVICES}/{place}/net/{name}")
+    machine.put(INDEXES, **{str(index): name})
+    machine.emit(place.partition("/")[0])
+
+
+def remove(machine: Machine, name: str) -> None:
+    place, index = machine.read(f"{NET}/{name}/sim_function"), machine.read(f"{NET}/{name}/ifindex")
+    for path in (f"{INDEXES}/{index}", f"{NET}/{name}", f"{DEVICES}/{place}/net/{name}"):
+        machine.remove(path)
+
+
+def remove_all(machine: Machine, place: str) -> None:
+    for name in machine.entries(f"{DEVICES}/{place}/net") or ():
+        remove(machine, name)
+
+
+def update(machine: Machine, name: str, **files: object) -> None:
+    if name not in (machine.entries(NET) or ()):
+        raise refuse(errno.ENODEV)
+    machine.put(path := f"{NET}/{name}", **files)
+    carrier = bool(int(machine.read(f"{path}/flags"), 16) & UP) and machine.read(f"{path}/cable") == "1"
+    machine.put(path, carrier=int(carrier), speed=25000 if carrier else -1)
+    machine.emit(int(machine.read(f"{path}/ifindex")))
+
+
+def name_of(machine: Machine, index: int) -> str:
+    if (name := machine.read_optional(f"{INDEXES}/{index}")) is None:
+        raise refuse(errno.ENODEV)
+    return name
+
+
+def add_rdma(machine: Machine, address: str, *, infiniband: bool) -> None:
+    """Its GUID is settled now, when its driver binds."""
+    number, mac, path = (
+        machine.next_number("rdma"),
+        admin_mac(machine, address).replace(":", ""),
+        f"{DEVICES}/{address}",
+    )
+    guid = f"{mac[:4]}:{mac[4:6]}00:00{mac[6:8]}:{mac[8:]}"
+    if machine.card(address):
+        guid = f"b859:9f03:00{address[-7:-5]}:000{address[-1]}"
+    elif infiniband:
+        guid = machine.read_optional(f"{path}/sim_node_guid") or NO_GUID
+    machine.put(f"{path}/infiniband/rdma{number}/ports/1/pkeys", **{"0": "0xffff"})
+    machine.put(f"{path}/infiniband/rdma{number}", node_guid=guid)
+    machine.put(f"{path}/infiniband_verbs/uverbs{number}", ibdev=f"rdma{number}")
+    machine.device_node(f"/dev/infiniband/uverbs{number}")

@@ -1,0 +1,134 @@
+"""Networks become attachments, and pods that name those get their devices."""
+
+import json
+
+import pytest
+
+from tests.lab.api import ApiError
+from tests.lab.node import pod
+from tests.lab.wait import until
+from tests.support.cluster import ready
+from tests.support.manifests import config, manifest, policy
+from tests.support.upstream import ATTACHMENT, ATTACHMENT_CRD
+
+NETWORK, NETWORKS = "SriovNetwork", "k8s.v1.cni.cncf.io/networks"
+RESOURCE = "k8s.v1.cni.cncf.io/resourceName"
+
+
+def network(name, kind=NETWORK, **spec):
+    return manifest(kind, name, {"resourceName": "fast", **spec})
+
+
+def expect(cluster, name, reason="NetworkReady", kind=NETWORK):
+    return ready({"status": cluster.expect_policy(name, reason, kind=kind)}).get("message")
+
+
+def config_of(cluster, name, namespace):
+    found = cluster.api.get(ATTACHMENT, name, namespace)
+    return found and json.loads(found["spec"]["config"])
+
+
+def test_an_attachment_follows_its_network(cluster):
+    api, own, later = cluster.api, cluster.namespace, f"{cluster.namespace}-later"
+    api.delete("CustomResourceDefinition", crd := ATTACHMENT_CRD["metadata"]["name"])
+    until(lambda: not api.get("CustomResourceDefinition", crd))
+    cluster.start_controller()
+    cluster.apply(network("a", vlan=7))
+    assert "install Multus" in expect(cluster, "a", "NetworkAttachmentDefinitionNotFound")
+    api.apply(ATTACHMENT_CRD)
+    expect(cluster, "a")
+    made = api.get(ATTACHMENT, "a", own)["metadata"]
+    assert made["annotations"][RESOURCE] == "openshift.io/fast" and made["ownerReferences"][0]["kind"] == NETWORK
+
+    api.patch(ATTACHMENT, "a", {"spec": {"config": "{}"}}, own)
+    until(lambda: config_of(cluster, "a", own).get("vlan") == 7)
+    api.delete(ATTACHMENT, "a", own)
+    until(lambda: config_of(cluster, "a", own))
+    cluster.apply(network("a", vlan=8, ipam='{"type": }'))
+    assert "spec.ipam: it is not valid JSON" in expect(cluster, "a", "NetworkAttachmentDefinitionInvalid")
+    cluster.apply(network("a", vlan=8, networkNamespace=later))
+    expect(cluster, "a", "NamespaceNotFound")
+    assert config_of(cluster, "a", own)["vlan"] == 7
+    api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": later}})
+    expect(cluster, "a")
+    assert config_of(cluster, "a", later)["vlan"] == 8 and not config_of(cluster, "a", own)
+
+    cluster.apply(network("a", "OVSNetwork", networkNamespace=later))
+    assert f"belongs to {NETWORK}" in expect(cluster, "a", "NetworkAttachmentDefinitionInvalid", "OVSNetwork")
+    cluster.delete("a", NETWORK)
+    expect(cluster, "a", kind="OVSNetwork")
+    assert config_of(cluster, "a", later)["type"] == "ovs" and not cluster.get(NETWORK, "a")
+    cluster.delete("a", "OVSNetwork")
+    until(lambda: not cluster.get("OVSNetwork", "a"))
+    assert not config_of(cluster, "a", later)
+
+    tenant = network("b", networkNamespace="default")
+    api.create(tenant | {"metadata": {"name": "b", "namespace": later}})
+    until(lambda: "only an object in" in ready(api.get(NETWORK, "b", later)).get("message", ""))
+    assert not config_of(cluster, "b", "default")
+    api.delete(NETWORK, "b", later)
+
+
+def test_upstreams_cases(cluster, cases):
+    cluster.api.apply(ATTACHMENT_CRD)
+    listed = list(map(json.loads, (cases / "sriov-networks.jsonl").read_text().splitlines()))
+    cluster.apply(*(manifest(case["kind"], case["name"], case["spec"]) for case in listed))
+    cluster.start_controller()
+    for case in listed:
+        expect(cluster, case["name"], kind=case["kind"])
+        expected = case["expected"]
+        namespace = cluster.namespace if expected["namespace"] == "sriov" else expected["namespace"]
+        assert config_of(cluster, case["name"], namespace) == expected["config"]
+        assert (
+            cluster.api.get(ATTACHMENT, case["name"], namespace)["metadata"]["annotations"][RESOURCE]
+            == expected["resourceName"]
+        )
+
+
+def test_a_pod_that_names_a_network_gets_its_vfs_and_an_outage_stops_none(cluster, node, host):
+    api = cluster.api
+    api.apply(ATTACHMENT_CRD)
+    node.controller.stop()
+    controller = cluster.start_admission()
+    cluster.apply(policy("fast"), network("data", networkNamespace="default"))
+    with pytest.raises(ApiError, match="not valid JSON"):
+        cluster.apply(network("bad", ipam="{"))
+    expect(cluster, "data")
+    cluster.expect_allocatable(fast=4)
+    api.patch(
+        ATTACHMENT, "data", {"metadata": {"annotations": {"k8s.v1.cni.cncf.io/nodeSelector": "kubernetes.io/os=linux"}}}
+    )
+
+    def asking(name, networks, resources=None, dry_run=False):
+        wanted = pod(name, resources, labels={"app": "x"})
+        wanted["metadata"]["annotations"] = {NETWORKS: networks}
+        return api.request(
+            "POST", "/api/v1/namespaces/default/pods", wanted, params={"dryRun": "All"} if dry_run else None
+        ).json()
+
+    until(lambda: asking("x", "data", dry_run=True)["spec"].get("nodeSelector") == {"kubernetes.io/os": "linux"})
+    asking("user", "data, default/data@net2")
+    cluster.expect_pod("user", "Running")
+    shown = node.exec("user", "sh", "-c", "echo $PCIDEVICE_OPENSHIFT_IO_FAST; cat /etc/podnetinfo/*")
+    assert len(shown.splitlines()[0].split(",")) == 2 and 'app="x"' in shown and NETWORKS in shown
+    huge = asking("x", "data", {"hugepages-2Mi": "4Mi", "memory": "64Mi"}, dry_run=True)
+    assert "hugepages_2M_request_" in json.dumps(huge["spec"]["volumes"])
+    with pytest.raises(ApiError, match="there is no NetworkAttachmentDefinition default/typo"):
+        asking("x", "typo")
+
+    host.machine.remove("/opt/cni/bin/sriov")
+    until(lambda: "sriov is missing on node-a" in json.dumps(cluster.get(NETWORK, "data")["status"]))
+    host.machine.put("/opt/cni/bin", sriov="")
+    until(lambda: all(each["status"] == "True" for each in cluster.get(NETWORK, "data")["status"]["conditions"]))
+
+    def policy_of_injector():
+        hooks = api.get("MutatingWebhookConfiguration", "rootport-admission")["webhooks"]
+        return next(each["failurePolicy"] for each in hooks if each["name"].startswith("injector"))
+
+    cluster.apply(config(enableInjector=False, featureGates={"resourceInjectorMatchCondition": True}))
+    until(lambda: policy_of_injector() == "Fail")
+    assert "nodeSelector" not in asking("x", "data", dry_run=True)["spec"]
+    cluster.apply(config())
+    until(lambda: policy_of_injector() == "Ignore")
+    controller.kill()
+    assert asking("x", "data", dry_run=True)["kind"] == "Pod"

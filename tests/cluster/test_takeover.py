@@ -1,0 +1,126 @@
+"""Moving from sriov-network-operator."""
+
+import json
+
+import pytest
+
+from agent.host import links
+from tests.lab.node import LocalNode, pod
+from tests.lab.wait import until
+from tests.support import upstream
+from tests.support.manifests import PF0, PF1, policy
+
+ENTRY = upstream.interface(PF0, "ens1f0", 4, fast=("0-3", "netdevice"))
+
+
+@pytest.fixture
+def left(cluster, host):
+    """VFs, a record and objects, as the operator leaves them."""
+    host.set_count(4)
+    for index in range(4):
+        links.set_vf_mac(host.machine, int(host.link(PF0, "ifindex")), index, host.link(host.vf(index), "address"))
+    host.machine.put_file(*upstream.record(ENTRY))
+    host.machine.put("/run/udev")
+    host.machine.put_file(f"/etc/udev/rules.d/10-nm-disable-{PF0}.rules", "")
+    with LocalNode(cluster.control_plane):
+        upstream.leave_objects(cluster, "node-a", ENTRY)
+        yield host.writes()
+        if cluster.get("SriovOperatorConfig", "default"):
+            upstream.remove_config(cluster)
+
+
+def findings(cluster):
+    found = json.loads(cluster.rootport("migrate", "-o", "json"))["findings"]
+    return {
+        topic: " ".join(f"{f['subject']} {f['problem']}" for f in found if f["topic"] == topic)
+        for topic in {f["topic"] for f in found}
+    }
+
+
+def test_nothing_is_written_until_the_operator_is_gone_and_then_nothing_on_the_host(cluster, host, left):
+    api = cluster.api
+    cluster.apply(policy("fast"))
+    operator = pod("operator", node="elsewhere", namespace=cluster.namespace, labels={"name": "sriov-network-operator"})
+    operator["spec"]["containers"][0]["env"] = [{"name": "RESOURCE_PREFIX", "value": "example.com"}]
+    until(lambda: api.get("ServiceAccount", "default", cluster.namespace))
+    api.create(operator)
+    rule = {"apiGroups": ["example.com"], "apiVersions": ["v1"], "resources": ["things"], "operations": ["CREATE"]}
+    hook = {
+        "name": "a.example.com",
+        "clientConfig": {"url": "https://127.0.0.1:1"},
+        "rules": [rule],
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    api.create(
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": "sriov-operator-webhook-config"},
+            "webhooks": [hook],
+        }
+    )
+    cluster.invent_node("control")
+    api.patch(
+        "Node",
+        "control",
+        {
+            "metadata": {"annotations": {"sriovnetwork.openshift.io/state": "Drain_Required"}},
+            "spec": {"unschedulable": True},
+        },
+    )
+    found = findings(cluster)
+    assert found.keys() == {"running", "prefix", "webhook", "ownership", "finalizer", "cordon", "spec"}
+    assert "refuses" in found["webhook"] and "node control" in found["spec"] and "node-a" not in found["spec"]
+    api.delete("ValidatingWebhookConfiguration", "sriov-operator-webhook-config")
+    api.delete("Node", "control")
+
+    before = {user: len(cluster.writes(user)) for user in ("controller", "agent")}
+    host.machine.put("/etc/systemd/system", **{"sriov-config.service": ""})
+    agent, controller = cluster.start_agent(host, "--families", "sriov", "-v"), cluster.start_controller()
+    until(lambda: "writing nothing: sriov-network-operator still runs" in controller.log())
+    until(lambda: len([r for r in cluster.control_plane.requests("agent") if r["verb"] == "list"]) and agent.running)
+    assert {user: len(cluster.writes(user)) for user in before} == before and not cluster.leader()
+
+    api.delete("Pod", "operator", cluster.namespace, grace=0)
+    cluster.expect_allocatable(fast=4)
+    cluster.expect_policy("fast")
+    assert findings(cluster).keys() == {"finalizer", "units"}
+    upstream.remove_config(cluster)
+    cluster.let_time_pass()
+    assert "ownerReferences" not in cluster.state()["metadata"] and host.writes() == left
+    assert "rootport.dev/paused" not in api.get("Node", "node-a")["metadata"].get("annotations", {})
+
+    api.create(operator)
+    until(lambda: not cluster.leader())
+    api.delete("Pod", "operator", cluster.namespace, grace=0)
+    cluster.delete("fast")
+    until(lambda: host.count() == 0)
+    agent.kill()
+    cluster.start_agent(host)
+    cluster.apply(policy("other", "ens1f1"))
+    cluster.expect_allocatable(other=4)
+    assert host.count() == 0
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [[], [policy("fast", vfs=8)], [policy("fast", nicSelector={"vendor": "8086"})]],
+    ids=["no policy", "more VFs", "a NIC that it never listed"],
+)
+def test_a_node_that_would_change_starts_paused_and_serves(cluster, host, left, wanted):
+    cluster.apply(*wanted)
+    assert ("spec" in findings(cluster)) == ("vendor" not in str(wanted))
+    cluster.start_controller()
+    agent = cluster.start_agent(host)
+    cluster.expect_change("Paused")
+    until(lambda: cluster.state()["spec"].get("paused") and not cluster.status().get("wantsPause"))
+    cluster.expect_allocatable(fast=4)
+    agent.kill()
+    cluster.start_agent(host)
+    cluster.let_time_pass()
+    assert host.writes() == left
+    cluster.api.patch("Node", "node-a", {"metadata": {"annotations": {"rootport.dev/paused": None}}})
+    counts = [4, 4] if "vendor" in str(wanted) else [8 * len(wanted), 0]
+    until(lambda: [host.count(), host.count(PF1)] == counts, 60)
+    cluster.expect_settled()

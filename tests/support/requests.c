@@ -1,0 +1,67 @@
+/* Prints netlink requests in hex, one to a line, laid out by the kernel's own headers. */
+#include <stdio.h>
+#include <string.h>
+#include <linux/devlink.h>
+#include <linux/ethtool_netlink.h>
+#include <linux/genetlink.h>
+#include <linux/rtnetlink.h>
+#include <linux/vdpa.h>
+
+static _Alignas(8) unsigned char data[512];
+static struct nlmsghdr *const header = (void *)data;
+
+static void begin(int type, int flags, const void *own, int size) {
+    memset(data, 0, sizeof data);
+    *header = (struct nlmsghdr){NLMSG_LENGTH(size), type, NLM_F_REQUEST | flags};
+    memcpy(NLMSG_DATA(header), own, size);
+}
+static struct nlattr *put(int type, const void *value, int size) {
+    struct nlattr *attribute = (void *)(data + header->nlmsg_len);
+    *attribute = (struct nlattr){NLA_HDRLEN + size, type};
+    memcpy(attribute + 1, value, size);
+    header->nlmsg_len += NLA_ALIGN(attribute->nla_len);
+    return attribute;
+}
+static void end(void) {
+    for (unsigned i = 0; i < header->nlmsg_len; i++) printf("%02x", data[i]);
+    puts("");
+}
+#define TEXT(type, text) put(type, text, sizeof text)
+#define VALUE(type, c_type, ...) do { c_type v; memset(&v, 0, sizeof v); __VA_ARGS__; put(type, &v, sizeof v); } while (0)
+#define NEST(type, ...) do { struct nlattr *nest = put(type, "", 0); __VA_ARGS__; \
+    nest->nla_len = data + header->nlmsg_len - (unsigned char *)nest; } while (0)
+#define GENERIC(family, family_version, command, flags, ...) do { \
+    begin(GENL_ID_CTRL, 0, &(struct genlmsghdr){CTRL_CMD_GETFAMILY, 1}, GENL_HDRLEN); \
+    TEXT(CTRL_ATTR_FAMILY_NAME, family); end(); \
+    begin(77, flags, &(struct genlmsghdr){command, family_version}, GENL_HDRLEN); __VA_ARGS__; end(); } while (0)
+#define DEVLINK(command, flags, ...) GENERIC(DEVLINK_GENL_NAME, DEVLINK_GENL_VERSION, command, flags, \
+    TEXT(DEVLINK_ATTR_BUS_NAME, "pci"); TEXT(DEVLINK_ATTR_DEV_NAME, "0000:3b:00.0"); __VA_ARGS__)
+#define NEW_VDPA(...) GENERIC(VDPA_GENL_NAME, VDPA_GENL_VERSION, VDPA_CMD_DEV_NEW, NLM_F_ACK, \
+    TEXT(VDPA_ATTR_MGMTDEV_BUS_NAME, "pci"); TEXT(VDPA_ATTR_MGMTDEV_DEV_NAME, "0000:3b:00.2"); \
+    TEXT(VDPA_ATTR_DEV_NAME, "vdpa:x"); __VA_ARGS__)
+#define GUID(type) begin(RTM_SETLINK, NLM_F_ACK, &(struct ifinfomsg){.ifi_index = 9}, sizeof(struct ifinfomsg)); \
+    NEST(IFLA_VFINFO_LIST, NEST(IFLA_VF_INFO, VALUE(type, struct ifla_vf_guid, v.vf = 3; v.guid = 0x0211223344556677))); end()
+
+int main(void) {
+    DEVLINK(DEVLINK_CMD_ESWITCH_GET, 0);
+    DEVLINK(DEVLINK_CMD_ESWITCH_SET, NLM_F_ACK, VALUE(DEVLINK_ATTR_ESWITCH_MODE, __u16, v = DEVLINK_ESWITCH_MODE_SWITCHDEV));
+    DEVLINK(DEVLINK_CMD_ESWITCH_SET, NLM_F_ACK, VALUE(DEVLINK_ATTR_ESWITCH_MODE, __u16, v = DEVLINK_ESWITCH_MODE_LEGACY));
+    GENERIC(ETHTOOL_GENL_NAME, ETHTOOL_GENL_VERSION, ETHTOOL_MSG_FEATURES_SET, NLM_F_ACK,
+        NEST(ETHTOOL_A_FEATURES_HEADER | NLA_F_NESTED,
+            VALUE(ETHTOOL_A_HEADER_DEV_INDEX, __u32, v = 9);
+            VALUE(ETHTOOL_A_HEADER_FLAGS, __u32, v = ETHTOOL_FLAG_OMIT_REPLY));
+        NEST(ETHTOOL_A_FEATURES_WANTED | NLA_F_NESTED, NEST(ETHTOOL_A_BITSET_BITS | NLA_F_NESTED,
+            NEST(ETHTOOL_A_BITSET_BITS_BIT | NLA_F_NESTED,
+                TEXT(ETHTOOL_A_BITSET_BIT_NAME, "hw-tc-offload"); put(ETHTOOL_A_BITSET_BIT_VALUE, "", 0)))));
+    DEVLINK(DEVLINK_CMD_PARAM_SET, NLM_F_ACK,
+        TEXT(DEVLINK_ATTR_PARAM_NAME, "flow_steering_mode");
+        VALUE(DEVLINK_ATTR_PARAM_TYPE, __u8, v = NL_ATTR_TYPE_U64); /* The kernel's NLA_STRING is 5 too. */
+        TEXT(DEVLINK_ATTR_PARAM_VALUE_DATA, "smfs");
+        VALUE(DEVLINK_ATTR_PARAM_VALUE_CMODE, __u8, v = DEVLINK_PARAM_CMODE_RUNTIME));
+    DEVLINK(DEVLINK_CMD_INFO_GET, 0);
+    NEW_VDPA(VALUE(VDPA_ATTR_DEV_NET_CFG_MAX_VQP, __u16, v = 32));
+    NEW_VDPA();
+    GENERIC(VDPA_GENL_NAME, VDPA_GENL_VERSION, VDPA_CMD_DEV_DEL, NLM_F_ACK, TEXT(VDPA_ATTR_DEV_NAME, "vdpa:x"));
+    GUID(IFLA_VF_IB_NODE_GUID);
+    GUID(IFLA_VF_IB_PORT_GUID);
+}

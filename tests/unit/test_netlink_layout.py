@@ -1,0 +1,36 @@
+"""Requests that no NIC of the lab can serve, byte for byte against a C program built on the kernel's headers."""
+
+import errno
+import struct
+import subprocess
+from pathlib import Path
+
+from agent.host import links
+from agent.host.base import Host
+from agent.sriov.node import offload
+
+SOURCE = Path("tests/support/requests.c").read_text()
+
+
+class Recording(Host):
+    def __init__(self):
+        self.requests = []
+
+    def netlink(self, protocol, request):
+        self.requests.append(request.hex())
+        if request.endswith(struct.pack("=HHH2x", 6, 12, 32)):  # A driver that cannot set its queues.
+            raise OSError(errno.EOPNOTSUPP, "")
+        return [struct.pack("=IHHII4xHHH2x", 28, 16, 0, 0, 0, 6, 1, 77)] if request[4] == 16 else []
+
+
+def test_our_requests_are_those_of_the_headers(compile_c):
+    host, pf = Recording(), "0000:3b:00.0"
+    offload.is_switchdev(host, pf)
+    offload.set_mode(host, pf, switchdev=True)
+    offload.set_mode(host, pf, switchdev=False)
+    offload.prepare_switchdev(host, pf, 9)
+    offload.ddp_profile(host, pf)
+    offload.add_vdpa(host, "0000:3b:00.2", "vdpa:x")
+    offload.delete_vdpa(host, "vdpa:x")
+    links.set_vf_guid(host, 9, 3, 0x0211223344556677)
+    assert host.requests == subprocess.check_output([compile_c(SOURCE)], text=True).split()

@@ -1,0 +1,160 @@
+"""The device plugin's own config.json as an input."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from agent import families
+from agent.core.errors import InputError
+from agent.files.manifests import Manifests
+from agent.host import pci
+from agent.sim.bus import Function
+from agent.sriov.api import Interface, Spec
+from agent.sriov.node import SriovNode, vdpa
+from agent.sriov.sim import interfaces
+from tests.support.bench import MLX
+from tests.support.machine import SimulatedHost, nic
+from tests.support.manifests import PF1
+from tests.support.programs import run
+
+IB, PLAIN, UPLINK, FEC, SF = "0000:5e:00.0", "0000:01:00.0", "0000:02:00.0", "0000:f7:00.0", "mlx5_core.sf.2"
+HOST = {
+    "sriov": [
+        nic(numVfs=4, driver="ice", vfDeviceID="1889", ddpProfile="ICE COMMS Package"),
+        nic("ens1f1", PF1, **MLX, numVfs=2, vdpa=True, switchdev=True),
+        nic("ib0", IB, **MLX, numVfs=1, rdma=True, linkType="IB"),
+        *(nic(name, address, totalVfs=0, deviceID="1521") for name, address in (("eno1", PLAIN), ("eno2", UPLINK))),
+    ]
+}
+V = [f"0000:3b:02.{i}" for i in range(4)]
+M, I0 = ["0000:3b:0a.0", "0000:3b:0a.1"], "0000:5e:02.0"
+
+
+def load(path, text):
+    path.write_text(text)
+    return Manifests(families.apis()).load([path])
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    host = SimulatedHost(tmp_path_factory.mktemp("varied"), HOST)
+    machine = host.machine
+    for module in ("vfio-pci", "vhost_vdpa"):
+        machine.run(["modprobe", module])
+    pci.bind(machine, V[3], "vfio-pci")
+    vdpa.set_type(machine, M[1], "vhost")
+    host.nics.add_address("eno2", "192.0.2.5/24")
+    machine.put(f"{pci.DEVICES}/{PLAIN}", acpi_index=3)
+    machine.bus.plug(Function(address=FEC, vendor="8086", device="0d5d", pci_class="120001", driver="acc100"))
+    machine.put(f"{pci.DEVICES}/{PF1}/{SF}", sfnum=88)
+    interfaces.add(machine, f"{PF1}/{SF}", "sf88")
+    return host
+
+
+@pytest.mark.parametrize(
+    ("selectors", "kind", "expected"),
+    [
+        ({}, "netDevice", [PLAIN, *V, *M, I0]),
+        ({"vendors": ["8086"], "devices": ["1889"], "drivers": ["iavf"]}, "netDevice", V[:3]),
+        ([{"Drivers": ["vfio-pci"]}, {"pciAddresses": [M[0]]}], "netDevice", [V[3], M[0]]),
+        ({"pfNames": ["ENS1F0#0,2-3", "ens1f0#1", "eno1"]}, "netDevice", [V[0], V[2], V[3]]),
+        ({"rootDevices": [f"{PF1}#1"]}, "netDevice", M[1:]),
+        ({"linkTypes": ["infiniband"]}, "netDevice", [I0]),
+        ({"IsRdma": True}, "netDevice", [I0]),
+        ({"pKeys": ["0x7fff"]}, "netDevice", [I0]),
+        ({"pKeys": ["0x1"]}, "netDevice", []),
+        ({"acpiIndexes": ["3"]}, "netDevice", [PLAIN]),
+        ({"ddpProfiles": ["ICE COMMS Package"]}, "netDevice", V),
+        ({"vdpaType": "vhost"}, "netDevice", M[1:]),
+        ({"vendors": ["8086"]}, "accelerator", [FEC]),
+        ({"auxTypes": ["sf"], "pfNames": ["ens1f1#80-90"], "devices": ["101d"]}, "auxNetDevice", [SF]),
+    ],
+)
+def test_every_selector(varied, tmp_path, selectors, kind, expected):
+    entry = {"resourceName": "a", "resourcePrefix": "x.example", "deviceType": kind, "selectors": selectors}
+    [found] = load(tmp_path / "config.json", json.dumps({"resourceList": [entry]})).inputs
+    family = SriovNode(varied.machine)
+    family.configure(Spec(selecting=(kind,)))
+    cards = [
+        pci.identify(varied.machine, a) for a in pci.addresses(varied.machine) if not pci.parent(varied.machine, a)
+    ]
+    devices = [
+        device
+        for card in filter(family.claims, cards)
+        for device in family.devices(
+            family.observe(card), Interface(pci_address="", resource_list=found.spec.resource_list)
+        )
+    ]
+    assert [device.id for device in devices] == expected
+    if devices:
+        classes = {"netDevice": "net-pci", "accelerator": "net-accel", "auxNetDevice": "net-sf"}
+        assert family.pool("x.example/a", devices).cdi_kind == f"x.example/{classes[kind]}"
+
+
+def test_plan_gives_a_device_to_the_first_resource_that_matches(varied, tmp_path):
+    listed = [
+        {"resourceName": "dpdk", "selectors": {"drivers": ["vfio-pci"]}},
+        {"resourceName": "rest", "selectors": {"vendors": ["8086"]}},
+    ]
+    (path := tmp_path / "config.json").write_text(json.dumps({"resourceList": listed}, indent="\t"))
+    for more, prefix in (([], "intel.com"), (["--resource-prefix", "openshift.io"], "openshift.io")):
+        cards = json.loads(run("plan", *varied.arguments, "-f", path, "-o", "json", *more).stdout)["cards"]
+        assert sum((Counter(c["pools"]) for c in cards), Counter()) == {f"{prefix}/dpdk": 1, f"{prefix}/rest": 4}
+        assert not any(card["steps"] for card in cards)
+
+
+def test_the_agent_follows_the_devices_and_the_file_and_writes_nothing(make_site):
+    site = make_site({"sriov": [nic(), nic("eno1", PLAIN, totalVfs=0)]})
+    site.start()
+    entry = {
+        "resourceName": "fast",
+        "selectors": [{"pfNames": ["ens1f0"]}, {"pciAddresses": [PLAIN]}],
+        "additionalInfo": {"*": {"token": "a", "zone": "z"}, V[0]: {"token": "b"}},
+    }
+    data = {"config.json": json.dumps({"resourceList": [entry]})}
+    site.want({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "sriovdp-config"}, "data": data})
+    site.kubelet.expect("intel.com/fast", [PLAIN])
+    site.host.set_count(4)
+    site.kubelet.expect("intel.com/fast", [PLAIN, *V])
+    site.host.set_count(2)
+    site.restart()
+    site.kubelet.expect("intel.com/fast", [PLAIN, *V[:2]])
+    info = json.loads(site.kubelet.allocate("intel.com/fast", V[0]).envs["PCIDEVICE_INTEL_COM_FAST_INFO"])
+    assert info == {V[0]: {"generic": {"deviceID": V[0]}, "extra": {"token": "b", "zone": "z"}}}
+    assert len(site.host.writes()) == 4  # Ours.
+
+
+def config_map(text):
+    return "kind: ConfigMap\napiVersion: v1\ndata:\n  config.json: |\n" + "".join(
+        f"    {x}\n" for x in text.splitlines()
+    )
+
+
+@pytest.mark.parametrize(
+    ("third", "words"),
+    [
+        ('{"resourceName": "b" "selectors": {}}', "not valid"),
+        ('{"resourceName": "a", "selectors": {}}', "given twice"),
+        ('{"resourceName": "../b", "selectors": {}}', "not a resource name"),
+        ('{"resourceName": "b", "selectors": {"vendor": ["8086"]}}', "did you mean vendors"),
+        ('{"resourceName": "b", "selectors": {"pfNames": ["a#1-"]}}', "no valid list"),
+        ('{"resourceName": "b", "selectors": []}', "it is empty"),
+        ('{"resourceName": "b"}', "required"),
+        ('{"resourceName": "b", "selectors": {"isRdma": true, "vdpaType": "vhost"}}', "cannot be combined"),
+        ('{"resourceName": "b", "deviceType": "auxNetDevice", "selectors": {}}', "auxTypes"),
+    ],
+)
+def test_a_mistake_is_named_by_its_line_in_the_file(tmp_path, third, words):
+    text = f'{{"resourceList": [\n{{"resourceName": "a", "selectors": {{}}}},\n{third}\n]}}'
+    for form, line in ((text, 3), (config_map(text), 7)):
+        with pytest.raises(InputError, match=f"line {line}: .*{words}"):
+            load(tmp_path / "c.yaml", form)
+
+
+def test_upstreams_examples(cases):
+    for name, count in (("ddp", 2), ("default", 4), ("dpdk", 1), ("rdma", 2)):
+        [found] = Manifests(families.apis()).load([cases / f"device-plugin-configs/{name}.yaml"]).inputs
+        assert len(found.spec.resource_list) == count
+    with pytest.raises(InputError, match=r"vdpa\.yaml: line 10: this is not valid JSON"):
+        Manifests(families.apis()).load([cases / "device-plugin-configs/vdpa.yaml"])
