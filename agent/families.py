@@ -8,6 +8,7 @@ from agent.core.errors import InputError
 
 if TYPE_CHECKING:
     from agent.core.family import ControlFamily, FamilyApi, NodeFamily
+    from agent.gpu.claims import Options as ClaimOptions
     from agent.host.base import Host
     from agent.kube.services import Cluster, Service
     from agent.sim.machine import Hardware
@@ -38,7 +39,9 @@ def controls(resource_prefix: str | None = None, names: Sequence[str] = NAMES) -
     return [half for half in halves if half.api.name in names]
 
 
-def services(names: Sequence[str], resource_prefix: str | None, cluster: "Cluster") -> "list[Service]":
+def services(
+    names: Sequence[str], resource_prefix: str | None, claims: "ClaimOptions", cluster: "Cluster"
+) -> "list[Service]":
     found: list[Service] = []
     if "sriov" in names:
         from agent.sriov.control.attachments import Attachments
@@ -46,11 +49,16 @@ def services(names: Sequence[str], resource_prefix: str | None, cluster: "Cluste
 
         found += [Upstream(cluster), Attachments(cluster, resource_prefix)]
     if "gpu" in names:
+        from agent.gpu.control.claims import Claims
+        from agent.gpu.control.claims.settings import Settings
         from agent.gpu.control.kata import RuntimeClasses
+        from agent.gpu.control.kubevirt import HostDevices
         from agent.gpu.control.monitors import Monitors
         from agent.gpu.control.validation import Validation
 
-        found += [RuntimeClasses(cluster), Monitors(cluster), Validation(cluster)]
+        found += [RuntimeClasses(cluster), Monitors(cluster), Validation(cluster), Claims(cluster, claims)]
+        found += [Settings(cluster, claims)] if claims.enabled else []
+        found += [HostDevices(cluster)] if claims.permit_host_devices else []
     if "fpga" in names:
         from agent.fpga.control.aliases import Aliases
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from agent import families
-from agent.cli import options
+from agent.cli import options, reservations
 
 
 def _address(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -162,6 +162,7 @@ def agent(
     show_default=True,
     help="Our own one's lifetime.",
 )
+@reservations.flags
 @_process
 def controller(
     kubeconfig: str | None,
@@ -177,6 +178,7 @@ def controller(
     verbose: bool,
     log_format: str,
     metrics_address: tuple[str, int] | None,
+    **gpu: object,
 ) -> None:
     """Turn policies into node specs, and roll changes out safely."""
     from datetime import timedelta
@@ -188,7 +190,9 @@ def controller(
     from agent.kube.client import Client
     from agent.kube.credentials import Access
 
-    server = None
+    server, claims = None, reservations.read(gpu, families.select(names))
+    if claims.enabled and not admission_port:
+        click.echo("warning: without --admission-port, claims bind but no pod can use one", err=True)
     if admission_url and not re.fullmatch(
         r"https://(\[[0-9a-f:]+\]|[-.a-z0-9]+)(:[0-9]+)?(/[-\w/]*)?", admission_url, re.ASCII
     ):
@@ -211,7 +215,7 @@ def controller(
                 client,
                 namespace or access.namespace(),
                 halves,
-                partial(families.services, families.select(names), resource_prefix),
+                partial(families.services, families.select(names), resource_prefix, claims),
                 lease_seconds,
                 Patience(eviction=eviction_patience),
                 server,

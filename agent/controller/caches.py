@@ -10,13 +10,14 @@ from agent.core.family import ControlFamily
 from agent.core.settings import SETTINGS_KINDS
 from agent.kube.cache import Cache
 from agent.kube.client import NODES, Client
-from agent.kube.objects import Node, Resources, State
+from agent.kube.objects import READY, Node, Resources, State
 
 
 def _trim_node(node: Node) -> Node:
     annotations = {key: value for key, value in node.metadata.annotations.items() if key.startswith("rootport.dev/")}
     extended = {name: count for name, count in node.status.allocatable.items() if "/" in name}
-    return Node(metadata=replace(node.metadata, annotations=annotations), status=Resources(allocatable=extended))
+    status = Resources(allocatable=extended, conditions=READY if node.ready else ())
+    return replace(node, metadata=replace(node.metadata, annotations=annotations), status=status)
 
 
 def _trim_state(state: State[Any]) -> State[Any]:

@@ -56,7 +56,8 @@ async def run(
     specs = [Specs(family, caches, stale_delay()) for family in families]
     statuses = Statuses(caches.inputs, specs)
     events, elector = Events(client, caches), Elector(client, namespace, LEASE, lease_seconds)
-    rollout = Rollout(client, caches, events, {each.family.api.name: each.queue.owes for each in specs}, patience)
+    queues = {each.family.api.name: each.queue for each in specs}
+    rollout = Rollout(client, caches, events, {family: queue.owes for family, queue in queues.items()}, patience)
 
     cluster = Cluster(
         client=client,
@@ -66,8 +67,11 @@ async def run(
         input_objects=caches.inputs.caches,
         inputs=lambda: caches.inputs.inputs,
         report=statuses.report,
+        recompute=lambda family, node: queues[family].add(node),
     )
     services, server = list(make_services(cluster)), None
+    for each in specs:
+        each.services = services
     if admission_options:
         kinds = (*SETTINGS_KINDS, *(kind for family in families for kind in family.api.inputs))
         hooks = [hook_for(kinds, namespace), *(hook for service in services for hook in service.hooks)]

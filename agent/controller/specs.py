@@ -1,6 +1,6 @@
 """Keeps one family's node states in step with the policies. An event recomputes only the nodes that it can affect."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -18,6 +18,7 @@ from agent.core.state import ADOPTED, GRANTS, UPSTREAM_MARKS
 from agent.kube.client import merge_patch
 from agent.kube.objects import Node, State
 from agent.kube.queue import WorkQueue
+from agent.kube.services import Service
 
 KEEP_UNTIL = "sriovnetwork.openshift.io/keep-state-until"
 _WORKERS = 4
@@ -30,6 +31,7 @@ class Specs:
         self.queue = WorkQueue[str]()
         self.outcomes: dict[str, dict[str, Outcome]] = {}  # By policy, then by node.
         self.on_policy: Callable[[str], None] = lambda name: None  # Something about it changed on some node.
+        self.services: Sequence[Service] = ()
         self._policies_of: dict[str, tuple[str, ...]] = {}
         self._caches = caches
         self._stale_delay = stale_delay
@@ -97,9 +99,11 @@ class Specs:
             self._caches.inputs.inputs,
             node.metadata.labels,
             inventory,
-            self.family.api.state.read(stored),
+            current := self.family.api.state.read(stored),
             paused=is_paused(node.metadata.annotations),
         )
+        for service in self.services:
+            compiled = service.amend(self.family.api.name, name, compiled, current)
         self._note(name, compiled.outcomes)
         if state is None:
             await self.states.create(name, {"spec": plain(replace(compiled.spec, computed=False))})

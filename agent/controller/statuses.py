@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,7 +9,6 @@ from agent.controller.inputs import InputCaches, Verdict
 from agent.controller.specs import Specs
 from agent.core.meta import InputStatus, Kind, condition, plain, some
 from agent.kube.client import merge_patch
-from agent.kube.objects import State
 from agent.kube.queue import WorkQueue
 
 _DEBOUNCE_SECONDS = 1
@@ -91,7 +89,7 @@ def _counted(status: InputStatus, policy: str, specs: Specs) -> tuple[InputStatu
     for node, outcome in matched.items():
         state = specs.states.items.get(node)
         changes = [c for c in state.status.changes if policy in c.policies] if state and state.status else []
-        pending += bool(changes) or not _has_answered(state)
+        pending += bool(changes) or outcome.held_back or not (state and state.answered)
         overridden += [f"{node}: {note}" for note in outcome.notes]
         for change in changes:
             if change.is_error:
@@ -112,11 +110,3 @@ def _counted(status: InputStatus, policy: str, specs: Specs) -> tuple[InputStatu
         verdict = "Applied", ""
     notes = some([*failed, *held_up, *overridden], _NOTES)
     return replace(status, matched_nodes=len(matched), matched_devices=devices, notes=notes), verdict
-
-
-def _has_answered(state: State[Any] | None) -> bool:
-    conditions = state.status.conditions if state and state.status else ()
-    return state is not None and any(
-        each.type == "Ready" and each.observed_generation == state.metadata.generation and each.reason != "Planning"
-        for each in conditions
-    )

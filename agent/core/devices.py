@@ -53,6 +53,7 @@ class Device:
     aliases: tuple[str, ...] = ()  # The IDs under which its vendor's own plugin may have given it to a pod.
     nodes: tuple[DeviceNode, ...] = ()
     mounts: tuple[Mount, ...] = ()
+    host_device: str = ""  # What KubeVirt knows it by, if it is for a virtual machine.
     cdi_class: str = ""  # Where its family has several.
     details: Mapping[str, Any] = field(default_factory=dict)  # For its family's `environment`.
     network_info: Mapping[str, Any] | None = None  # The device-info file that Multus reads.

@@ -94,6 +94,7 @@ class Outcome:
     cards: int = 0
     devices: int = 0
     notes: tuple[str, ...] = ()
+    held_back: bool = False  # The first note says by what.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

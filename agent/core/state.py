@@ -96,11 +96,18 @@ class Change(Model, frozen=True, kw_only=True):
         return self.message.removeprefix(f"{self.card}: ")
 
 
+class CardCount(Model, frozen=True, kw_only=True):
+    card: str
+    sound: Annotated[int, Meta(description="Devices with no problem, withdrawn or not.")]
+
+
 class PoolStatus(Model, frozen=True, kw_only=True):
     resource: str
     devices: int
     healthy: Annotated[int, Meta(description="Devices that kubelet may hand out, held or not.")]
     problems: tuple[str, ...] = ()
+    cards: tuple[CardCount, ...] = ()
+    host_devices: Annotated[tuple[str, ...], Meta(description="For VMs: pci:VENDOR:DEVICE, or mdev:TYPE.")] = ()
 
 
 class Allocation(Model, frozen=True, kw_only=True):

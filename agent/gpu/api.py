@@ -14,6 +14,7 @@ from agent.core.names import is_resource
 from agent.core.pci import pci_addresses, pci_id
 from agent.core.settings import OUR_API
 from agent.core.state import POLICY_COLUMNS, STATE_COLUMNS, CardSpec, NodeSpec, NodeStatus, PolicySpec, Priority
+from agent.gpu.claims import CLAIM, CLAIM_FINALIZER, CLASS, CLASS_FINALIZER, USAGE
 from agent.gpu.config import CONFIG
 
 NVIDIA, AMD, INTEL = "10de", "1002", "8086"
@@ -99,6 +100,7 @@ class Spec(NodeSpec, frozen=True, kw_only=True):
     driver_root: str = ""
     ignored_xids: tuple[int, ...] | None = field(default=None, name="ignoredXIDs")
     release_driver: Annotated[bool, Meta(description="The NVIDIA driver is being upgraded: let go of it.")] = False
+    held_back: Annotated[tuple[str, ...], Meta(description="Cards that claims keep from their policies.")] = ()
 
 
 class Placement(Model, frozen=True, kw_only=True, order=True):
@@ -291,6 +293,8 @@ API = FamilyApi(
     policy=POLICY,
     state=STATE,
     settings=(CONFIG,),
+    cluster_kinds=(CLASS, CLAIM, USAGE),
+    finalizers=(CLASS_FINALIZER, CLAIM_FINALIZER),
     cards_field="gpus",
     columns={"Product": "product", "Driver": "driver", "MiB": "memory", "MIG": "mig.instances", "NUMA": "numaNode"},
     none_found="No NVIDIA, AMD or Intel GPUs.",

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agent.core.family import Compiled
 from agent.core.meta import Json, Kind, Metadata, Model, Resource
 from agent.core.settings import Inputs
 from agent.kube.cache import Cache
@@ -22,6 +23,7 @@ class Cluster:
     input_objects: Mapping[str, Cache[Any]]  # By kind, as they are stored, valid or not.
     inputs: Callable[[], Inputs]  # Those in force.
     report: Callable[[Kind, str, str], None]  # Puts a problem, or its end, into an input's status.
+    recompute: Callable[[str, str], None]  # A family's spec for a node.
 
     def owner(self, kind: Kind, name: str) -> list[Json]:
         """The ownerReferences of something that an input object asks for."""
@@ -40,6 +42,7 @@ class Review(Model, frozen=True, kw_only=True):
     uid: str
     kind: dict[str, str] = {}
     namespace: str = ""
+    dry_run: bool = False
     object: Json = {}
     old_object: Json | None = None
     warnings: list[str] = []  # For the hook to add to.
@@ -53,6 +56,7 @@ class Hook:
     condition: str = ""  # In CEL. The API server sends nothing else, so an outage of ours stops nothing else.
     validates: bool = False  # It changes nothing, and sees updates too.
     required: bool = True  # While we do not answer, the request is refused.
+    writes: bool = False  # To other objects, except in a dry run.
     required_by_gate: str = ""  # Likewise, while this feature gate is on.
 
 
@@ -63,6 +67,10 @@ class Service:
     def objection(self) -> str:
         """Why the controller must write nothing at all, if so. It depends only on `caches`."""
         return ""
+
+    def amend(self, family: str, node: str, compiled: Compiled, current: Any) -> Compiled:
+        """Has the last word on a node's spec, just before it is written."""
+        return compiled
 
     async def run(self) -> None:
         """Runs while this replica leads."""

@@ -30,6 +30,7 @@ class Cards:
         self.generation = 0
         self.heard = False  # The source of specs has answered.
         self.warnings: list[str] = []  # The source's.
+        self.wants_pause = False
         self.settings = context.store.load(self._settings_name, SavedSettings) or SavedSettings()
         self._context = context
         self._spawn = spawn
@@ -66,7 +67,14 @@ class Cards:
             if address in (None, executor.card.address):
                 executor.wake.set()
 
-    def order(self, spec: NodeSpec | None, generation: int = 0, grants: Mapping[str, Grant] | None = None) -> None:
+    def order(
+        self,
+        spec: NodeSpec | None,
+        generation: int = 0,
+        grants: Mapping[str, Grant] | None = None,
+        *,
+        adopted: bool = False,
+    ) -> None:
         """No spec, or one that is not marked as computed, leaves everything as it is."""
         self.spec = spec if spec and spec.computed else None
         self.generation, self._grants = generation, grants or {}
@@ -74,7 +82,7 @@ class Cards:
         # An address becomes a file name.
         self._wanted = {card.pci_address: card for card in listed if ADDRESS.fullmatch(card.pci_address)}
         if self.spec:
-            self._keep_settings(self.spec)
+            self._keep_settings(self.spec, adopted=adopted)
             if self.family.configure(self.spec):
                 self._context.rescan()
             self.upkeep.order(self.spec, paused=self._paused)
@@ -86,27 +94,33 @@ class Cards:
         self.heard = True
         self._context.report()
 
-    def _keep_settings(self, spec: NodeSpec) -> None:
+    def _keep_settings(self, spec: NodeSpec, *, adopted: bool) -> None:
         settings = replace(
-            self.settings,
+            self._take_over(spec, adopted=adopted),
             paused=spec.paused,
             use_cdi=spec.use_cdi,
             used_cdi=spec.use_cdi or self.settings.used_cdi,
             spec={k: v for k, v in plain(spec).items() if k not in (self.family.api.cards_field, *plain(_SHARED))},
-            takeover=self._takeover(spec),
         )
         self._keep(settings)
 
-    def _takeover(self, spec: NodeSpec) -> str:
+    def _take_over(self, spec: NodeSpec, *, adopted: bool) -> SavedSettings:
         """A node that would change holds still until a pause, which someone must lift, has taken that over."""
-        stage, executors = self.settings.takeover, self.executors.values()
-        if not stage and self._context.options.coordinated and takeover.inherit(executors, spec, self._wanted):
+        stage, everyone = self.settings.takeover, list(self.executors.values())
+        due = [e for e in everyone if stage != "Done" or e.card.address in self.settings.unread]
+        if not self._context.options.coordinated:
+            return self.settings
+        if takeover.inherit(due, spec, self._wanted) or (adopted and not stage):
             stage = "Held"
-        if stage == "Held" and (
-            spec.paused or not (takeover.would_change(executors, self._wanted) or self.family.plan_node(spec)[0])
-        ):
+        self.wants_pause = (
+            stage == "Held"
+            and not spec.paused
+            and (takeover.would_change(everyone, self._wanted) or bool(self.family.plan_node(spec)[0]))
+        )
+        if stage == "Held" and not (self.wants_pause or any(executor.inheritance for executor in everyone)):
             stage = "Done"
-        return stage
+        unread = (e.card.address for e in due if stage and (e.card.now is None or e.inheritance))
+        return replace(self.settings, takeover=stage, unread=tuple(sorted(unread)))
 
     @property
     def _paused(self) -> bool:

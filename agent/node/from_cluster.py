@@ -5,7 +5,7 @@ import logging
 
 from agent.core.errors import InputError
 from agent.core.meta import convert
-from agent.core.state import UPSTREAM_MARKS, NodeStatus, StateObject, read_grants
+from agent.core.state import ADOPTED, UPSTREAM_MARKS, NodeStatus, StateObject, read_grants
 from agent.core.tasks import background, backoff, forever, wait_for
 from agent.kube.cache import Cache
 from agent.kube.client import ApiError, Client, merge_patch
@@ -35,7 +35,7 @@ async def _follow(agent: Agent, cards: Cards, client: Client, namespace: str, no
         except InputError as error:
             cards.warnings = [f"the spec cannot be read, so nothing is changed: {error}"]
         generation, annotations = (state.metadata.generation, state.metadata.annotations) if state else (0, {})
-        cards.order(spec, generation, read_grants(annotations))
+        cards.order(spec, generation, read_grants(annotations), adopted=ADOPTED in annotations)
 
     async with background(cache.run()):
         await cache.synced.wait()

@@ -55,6 +55,7 @@ class SavedSettings(Model, frozen=True, kw_only=True):
     spec: Json = {}  # The family's own, less its cards.
     # Of cards that another program had configured. Held: changes are pending, and nobody has been asked yet.
     takeover: Literal["", "Held", "Done"] = ""
+    unread: tuple[str, ...] = ()  # Cards that could not be taken over yet.
     reboot_asked: str = ""
 
 

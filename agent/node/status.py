@@ -1,12 +1,13 @@
 """One family's node-state status, from what its cards say."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from agent.core.devices import Pool
 from agent.core.meta import Json, condition, plain, some
-from agent.core.state import Allocation, Change, Happening, Holder, NodeStatus, PoolStatus
+from agent.core.state import Allocation, CardCount, Change, Happening, Holder, NodeStatus, PoolStatus
 from agent.node.cards import Cards
 
 
@@ -52,7 +53,7 @@ def build(
             *(each for each in old if each.type not in ("Ready", "Healthy")),  # The controller's.
         ),
         changes=tuple(changes),
-        wants_pause=cards.settings.takeover == "Held",
+        wants_pause=cards.wants_pause,
         pools=tuple(counts.values()),
         allocations=tuple(_allocations(pools, holders)),
         warnings=some(warnings, 10),
@@ -64,11 +65,14 @@ def build(
 
 def _pool_status(pool: Pool, withdrawn: frozenset[str]) -> PoolStatus:
     devices = pool.devices.values()
+    sound = Counter(device.card for device in devices if not device.problem)
     return PoolStatus(
         resource=pool.resource,
         devices=len(devices),
         healthy=sum(not device.problem and device.id not in withdrawn for device in devices),
         problems=some(list(dict.fromkeys(device.problem for device in devices if device.problem)), 5),
+        cards=tuple(CardCount(card=card, sound=sound[card]) for card in dict.fromkeys(d.card for d in devices)),
+        host_devices=tuple(sorted({device.host_device for device in devices} - {""})),
     )
 
 

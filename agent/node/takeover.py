@@ -13,7 +13,11 @@ def inherit(executors: Collection[Executor], spec: NodeSpec, wanted: Mapping[str
     found = False
     for executor in executors:
         card = executor.card
-        if card.now is not None and not card.saved.matters and (left := card.family.inherit(card.now, spec)):
+        if (
+            card.now is not None
+            and not (card.saved.matters or executor.inheritance)
+            and (left := card.family.inherit(card.now, spec))
+        ):
             executor.inheritance, found = left, True
             if (ours := wanted.get(card.address)) and not _would_change(executor, ours):
                 executor.inheritance = (ours, left[1])  # It also says how to serve the devices.

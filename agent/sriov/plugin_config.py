@@ -54,7 +54,8 @@ def _check_parents(entries: tuple[str, ...], field: str, *, addresses: bool = Fa
     checked = []
     for index, entry in enumerate(entries):
         name, mark, numbers = entry.partition("#")
-        if mark and not re.fullmatch(rf"{_NUMBERS}(,{_NUMBERS})*", numbers):
+        backwards = any(int(a) > int(b) for a, b in re.findall(r"([0-9]{1,5})-([0-9]{1,5})", numbers))
+        if mark and (backwards or not re.fullmatch(rf"{_NUMBERS}(,{_NUMBERS})*", numbers)):
             reason = f"{entry[:60]!r} has no valid list of indexes"
             raise InputError(reason, field=f"{field}[{index}]", remedy="write it like ens1f0#0,2-4")
         checked.append((pci_address(name, f"{field}[{index}]") if addresses else name.lower()) + mark + numbers)
@@ -106,6 +107,8 @@ def _spelt(node: Node, shape: type[Model], notices: list[str] | None) -> Node:
             raise problem(child.line, f"{name} is given twice", "keep one")
         if key.lower() not in names and notices is not None:
             notices.append(f"line {child.line}: {key[:60]} is not a key of {_FILE}, and has no effect")
+        elif (name, child.value) == ("deviceType", ""):
+            continue
         elif name == "selectors":  # A misspelt selector would widen the pool.
             listed = child.value if isinstance(child.value, list) else [child]
             entries[name] = Node([_spelt(each, Filter, None) for each in listed], child.line)
@@ -136,7 +139,7 @@ def _embedded(document: Node) -> Node | None:
 
 
 def _recognize(document: Node, notices: list[str]) -> PluginConfig | None:
-    if not any(key.lower() == "resourcelist" for key in mapping(document, "")):
+    if not (isinstance(document.value, dict) and "resourcelist" in map(str.lower, document.value)):
         if (inner := _embedded(document)) is None:
             return None
         document = inner

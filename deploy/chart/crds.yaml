@@ -712,6 +712,24 @@ spec:
                       type: array
                       items:
                         type: string
+                    cards:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          card:
+                            type: string
+                          sound:
+                            description: Devices with no problem, withdrawn or not.
+                            type: integer
+                        required:
+                        - card
+                        - sound
+                    hostDevices:
+                      description: 'For VMs: pci:VENDOR:DEVICE, or mdev:TYPE.'
+                      type: array
+                      items:
+                        type: string
                   required:
                   - resource
                   - devices
@@ -1728,6 +1746,11 @@ spec:
               releaseDriver:
                 description: 'The NVIDIA driver is being upgraded: let go of it.'
                 type: boolean
+              heldBack:
+                description: Cards that claims keep from their policies.
+                type: array
+                items:
+                  type: string
           status:
             type: object
             properties:
@@ -1855,6 +1878,24 @@ spec:
                       description: Devices that kubelet may hand out, held or not.
                       type: integer
                     problems:
+                      type: array
+                      items:
+                        type: string
+                    cards:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          card:
+                            type: string
+                          sound:
+                            description: Devices with no problem, withdrawn or not.
+                            type: integer
+                        required:
+                        - card
+                        - sound
+                    hostDevices:
+                      description: 'For VMs: pci:VENDOR:DEVICE, or mdev:TYPE.'
                       type: array
                       items:
                         type: string
@@ -2396,6 +2437,355 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: gpuclasses.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Cluster
+  names:
+    kind: GPUClass
+    listKind: GPUClassList
+    plural: gpuclasses
+    singular: gpuclass
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Resource
+      type: string
+      jsonPath: .spec.resourceName
+    - name: Free
+      type: integer
+      jsonPath: .status.free
+    - name: Largest
+      type: integer
+      jsonPath: .status.maxFreePerNode
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A kind of GPU that tenants can reserve.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              resourceName:
+                description: That of a GPU pool, like nvidia.com/gpu.
+                type: string
+              description:
+                type: string
+              nodeSelector:
+                type: object
+                additionalProperties:
+                  type: string
+              maxCount:
+                type: integer
+                minimum: 1
+                description: The most in one claim.
+              tolerations:
+                description: For its claims, and for their pods.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    key:
+                      type: string
+                    operator:
+                      enum:
+                      - Equal
+                      - Exists
+                      type: string
+                    value:
+                      type: string
+                    effect:
+                      enum:
+                      - NoExecute
+                      - NoSchedule
+                      - PreferNoSchedule
+                      type: string
+                    tolerationSeconds:
+                      type: integer
+              onCordon:
+                description: What an idle claim on a cordoned node does.
+                enum:
+                - Move
+                - Stay
+                default: Move
+                type: string
+            required:
+            - resourceName
+          status:
+            type: object
+            properties:
+              free:
+                type: integer
+              maxFreePerNode:
+                type: integer
+                description: The largest claim that could bind now.
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuclaims.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Namespaced
+  names:
+    kind: GPUClaim
+    listKind: GPUClaimList
+    plural: gpuclaims
+    singular: gpuclaim
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Class
+      type: string
+      jsonPath: .spec.className
+    - name: Count
+      type: integer
+      jsonPath: .spec.count
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: User
+      type: string
+      jsonPath: .status.attachedTo.name
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Reserves GPUs of one class on one node, whether or not anything runs on them.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              className:
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: it cannot be changed; make a new claim
+                type: string
+                maxLength: 253
+                minLength: 1
+              count:
+                description: All on one node.
+                x-kubernetes-validations:
+                - rule: self == oldSelf
+                  message: it cannot be changed; make a new claim
+                type: integer
+                minimum: 1
+                maximum: 4096
+                default: 1
+            required:
+            - className
+          status:
+            type: object
+            properties:
+              phase:
+                enum:
+                - Attached
+                - Bound
+                - Lost
+                - Pending
+                type: string
+              nodeName:
+                type: string
+              resourceName:
+                type: string
+              boundAt:
+                type: string
+              holdings:
+                description: How often it has been bound. Each time has a usage record.
+                type: integer
+              attachedTo:
+                type: object
+                properties:
+                  kind:
+                    type: string
+                  name:
+                    description: Until it has appeared, this may be its generateName.
+                    type: string
+                  uid:
+                    description: Absent until it has appeared.
+                    type: string
+                required:
+                - kind
+                - name
+              attachedAt:
+                type: string
+              shortSince:
+                description: Since when its node has lacked its capacity.
+                type: string
+              lostAt:
+                type: string
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      enum:
+                      - 'False'
+                      - 'True'
+                      - Unknown
+                      type: string
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    lastTransitionTime:
+                      type: string
+                  required:
+                  - type
+                  - status
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuusagerecords.rootport.dev
+spec:
+  group: rootport.dev
+  scope: Namespaced
+  names:
+    kind: GPUUsageRecord
+    listKind: GPUUsageRecordList
+    plural: gpuusagerecords
+    singular: gpuusagerecord
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Claim
+      type: string
+      jsonPath: .spec.claimName
+    - name: Class
+      type: string
+      jsonPath: .spec.className
+    - name: Count
+      type: integer
+      jsonPath: .spec.count
+    - name: Start
+      type: string
+      jsonPath: .spec.start
+    - name: End
+      type: string
+      jsonPath: .spec.end
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One period for which a claim held its GPUs. It outlasts the claim.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              claimName:
+                type: string
+              claimUID:
+                type: string
+              className:
+                type: string
+              resourceName:
+                type: string
+              count:
+                type: integer
+              nodeName:
+                type: string
+              start:
+                type: string
+              end:
+                description: Absent while the claim holds the GPUs.
+                type: string
+            required:
+            - claimName
+            - claimUID
+            - className
+            - resourceName
+            - count
+            - nodeName
+            - start
+          status:
+            type: object
+            properties: {}
+        required:
+        - spec
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: fpganodepolicies.rootport.dev
 spec:
   group: rootport.dev
@@ -2749,6 +3139,24 @@ spec:
                       description: Devices that kubelet may hand out, held or not.
                       type: integer
                     problems:
+                      type: array
+                      items:
+                        type: string
+                    cards:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          card:
+                            type: string
+                          sound:
+                            description: Devices with no problem, withdrawn or not.
+                            type: integer
+                        required:
+                        - card
+                        - sound
+                    hostDevices:
+                      description: 'For VMs: pci:VENDOR:DEVICE, or mdev:TYPE.'
                       type: array
                       items:
                         type: string

@@ -55,6 +55,15 @@ admission:
 gpu:
   # Lets the controller create pods in its own namespace, which GPU validation needs.
   allowValidationPods: false
+  # Lists the pools for VMs in KubeVirt's permittedHostDevices.
+  permitHostDevices: false
+  claims:
+    enabled: false
+    # A reservation is guaranteed only if its resource is listed here, and raw requests are forbidden.
+    resourceNames: []
+    rawRequests: allowed
+    lostGraceSeconds: 300
+    attachGraceSeconds: 120
 
 # Give an image of a CNI project's own to have it install its plugin on each node.
 cni:

@@ -107,17 +107,19 @@ def test_after_a_reboot_the_vfs_do_not_wait_for_open_vswitch_and_the_bridge_is_s
     assert ovs("list-br") == ""
 
 
-def test_a_pf_in_another_bridge_and_a_bridge_with_the_hosts_address_are_left_alone(test, ovs):
+@pytest.mark.parametrize("in_kernel", [True, False])
+def test_a_pf_in_another_bridge_and_a_bridge_with_the_hosts_address_are_left_alone(test, ovs, in_kernel):
     ovs("add-br", "br-ex", "--", "add-port", "br-ex", "ens1f0")
     with pytest.raises(Refusal, match="is in another bridge"):
         test.apply(bridged())
     ovs("del-br", "br-ex")
     test.apply(bridged())
-    test.host.machine.put("/sys/class/net/ens1f0", **{"upper_ovs-system": ""})
+    test.host.machine.put("/sys/class/net/ens1f0", **({"upper_ovs-system": ""} if in_kernel else {}))
     interfaces.add(test.host.machine, "virtual", BRIDGE)
     test.apply(bridged(4))
     test.host.nics.add_address(BRIDGE, "192.0.2.5/24")
     for harmful in ([bridged(2)], [bridged(4, {"failMode": "secure"})], []):
         with pytest.raises(Refusal, match=f"is in the bridge {BRIDGE}, which carries the host address"):
             test.apply(*harmful)
-    assert len(test.apply(bridged(4))) == 4
+    ovs("del-port", "ens1f0")
+    assert len(test.apply(bridged(4))) == 4 and ovs("list-ports", BRIDGE) == "ens1f0"

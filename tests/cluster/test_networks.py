@@ -128,7 +128,7 @@ def test_a_pod_that_names_a_network_gets_its_vfs_and_an_outage_stops_none(cluste
     cluster.apply(config(enableInjector=False, featureGates={"resourceInjectorMatchCondition": True}))
     until(lambda: policy_of_injector() == "Fail")
     assert "nodeSelector" not in asking("x", "data", dry_run=True)["spec"]
-    cluster.apply(config())
+    cluster.delete("default", "SriovOperatorConfig")
     until(lambda: policy_of_injector() == "Ignore")
     controller.kill()
     assert asking("x", "data", dry_run=True)["kind"] == "Pod"

@@ -124,3 +124,41 @@ def test_a_node_that_would_change_starts_paused_and_serves(cluster, host, left, 
     counts = [4, 4] if "vendor" in str(wanted) else [8 * len(wanted), 0]
     until(lambda: [host.count(), host.count(PF1)] == counts, 60)
     cluster.expect_settled()
+
+
+@pytest.mark.parametrize("trouble", ["no record", "unreadable at first"])
+def test_a_card_that_cannot_be_inherited_is_not_changed_unasked(cluster, host, left, trouble):
+    count = f"/sys/bus/pci/devices/{PF0}"
+    if trouble == "no record":
+        host.machine.remove(upstream.record(ENTRY)[0])
+    else:
+        host.machine.put(count, sriov_totalvfs="?")
+    cluster.apply(policy("fast", vfs=8))
+    cluster.start_controller()
+    cluster.start_agent(host)
+    if trouble != "no record":
+        cluster.expect_settled()
+        host.machine.put(count, sriov_totalvfs=64)
+        host.machine.emit(PF0)
+    cluster.expect_change("Paused")
+    until(lambda: cluster.state()["spec"].get("paused"))
+    assert host.writes() == left
+
+
+def test_the_wrong_prefix_stops_a_takeover(cluster, left):
+    cluster.api.apply(upstream.ATTACHMENT_CRD)
+    for each in cluster.api.list(upstream.ATTACHMENT, None):
+        cluster.api.delete(upstream.ATTACHMENT, each["metadata"]["name"], each["metadata"]["namespace"])
+    marks = {"k8s.v1.cni.cncf.io/resourceName": "example.com/fast", "sriovnetwork.openshift.io/owner-ref": "x"}
+    cluster.apply(
+        {
+            "apiVersion": "k8s.cni.cncf.io/v1",
+            "kind": upstream.ATTACHMENT,
+            "metadata": {"name": "a", "annotations": marks},
+        }
+    )
+    assert "example.com" in findings(cluster)["prefix"]
+    controller = cluster.start_controller()
+    until(lambda: "resources start with example.com" in controller.log())
+    assert cluster.state()["metadata"]["annotations"] == upstream.MARKS
+    cluster.delete("a", upstream.ATTACHMENT)

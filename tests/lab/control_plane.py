@@ -143,7 +143,7 @@ class ControlPlane:
                 found[event["auditID"]] = {
                     "user": event["user"].get("username"),
                     "verb": event["verb"],
-                    **{key: target.get(key) for key in ("resource", "subresource", "namespace", "name")},
+                    **{key: target.get(key) for key in ("apiGroup", "resource", "subresource", "namespace", "name")},
                     "userAgent": event.get("userAgent"),
                     "code": event.get("responseStatus", {}).get("code"),
                 }

@@ -11,6 +11,7 @@ KERNEL_ARGUMENTS = [
     "panic=-1",
     "intel_iommu=on",
     "iommu=pt",
+    "module_blacklist=aty128fb",  # It spins for a minute on the emulated display.
     # These only save time under emulation.
     "mitigations=off",
     "cryptomgr.notests",

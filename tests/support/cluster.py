@@ -51,12 +51,11 @@ class Cluster:
         for kind in ("Deployment", "ReplicaSet", "PodDisruptionBudget", "AcceleratorFunction", "FpgaRegion"):
             for each in self.api.list(kind):
                 self.api.delete(kind, each["metadata"]["name"])
-        for kind in ("SriovNetwork", "SriovIBNetwork", "OVSNetwork"):
-            for each in self.api.list(kind, self.namespace):
-                self.api.patch(
-                    kind, name := each["metadata"]["name"], {"metadata": {"finalizers": None}}, self.namespace
-                )
-                self.delete(name, kind)
+        for kind in ("SriovNetwork", "SriovIBNetwork", "OVSNetwork", "GPUClaim", "GPUClass", "GPUUsageRecord"):
+            for each in (item["metadata"] for item in self.api.list(kind, None)):
+                self.api.delete(kind, each["name"], each.get("namespace"))
+                if each.get("finalizers"):
+                    self.api.patch(kind, each["name"], {"metadata": {"finalizers": None}}, each.get("namespace"))
         for kind in (
             "GPUClusterConfig",
             "SriovOperatorConfig",
@@ -104,7 +103,7 @@ class Cluster:
 
     def apply(self, *objects):
         for each in objects:
-            scope = {} if each["kind"] == "GPUClusterConfig" else {"namespace": self.namespace}
+            scope = {} if each["kind"] in ("GPUClusterConfig", "GPUClass") else {"namespace": self.namespace}
             self.api.apply(each | {"metadata": each["metadata"] | scope})
 
     def get(self, kind, name):

@@ -41,7 +41,7 @@ def record(entry):
 
 def leave_objects(cluster, node, entry, vendor="8086"):
     finalizers = ["operatorconfig.finalizers.sriovnetwork.openshift.io"]
-    cluster.apply(config() | {"metadata": {"name": "default", "finalizers": finalizers}})
+    cluster.apply(config(enableInjector=True) | {"metadata": {"name": "default", "finalizers": finalizers}})
     owner = cluster.get("SriovOperatorConfig", "default")
     reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
         "name": "default",

@@ -189,6 +189,21 @@ def test_the_committed_crds_are_those_of_every_kind():
     assert {crd["spec"]["names"]["kind"] for crd in yaml.safe_load_all(printed)} == {
         *("SriovNetworkNodePolicy", "SriovNetworkNodeState", "SriovOperatorConfig", "SriovNetworkPoolConfig"),
         *("SriovNetwork", "SriovIBNetwork", "OVSNetwork"),
-        *("GPUNodePolicy", "GPUNodeState", "GPUClusterConfig"),
+        *("GPUNodePolicy", "GPUNodeState", "GPUClusterConfig", "GPUClass", "GPUClaim", "GPUUsageRecord"),
         *("FpgaNodePolicy", "FpgaNodeState", "AcceleratorFunction", "FpgaRegion"),
     }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--gpu-lost-grace", "0"], "positive"),
+        (["--gpu-attach-grace", "-5"], "positive"),
+        (["--gpu-lost-grace", "nan"], "positive"),
+        (["--gpu-resource-names", "nvidia.com/gpu"], "without --enable-gpu-claims"),
+        (["--enable-gpu-claims", "--gpu-raw-requests", "forbidden"], "needs --gpu-resource-names"),
+        (["--enable-gpu-claims", "--gpu-resource-names", "gpu"], "not a resource"),
+    ],
+)
+def test_the_controller_refuses_senseless_reservation_options_at_start(arguments, words):
+    assert words in run("controller", *arguments, status=2).stderr

@@ -36,8 +36,8 @@ def library(tmp_path, monkeypatch, compile_c):
 
 @pytest.fixture
 def nvml(library):
-    events = queue.Queue()
-    client = Nvml(lambda *event: events.put(event), lambda: (H100, T4, LOST))
+    events = queue.Queue()  # Those about a card. One about none only asks for a new look.
+    client = Nvml(lambda *event: event[0] and events.put(event), lambda: (H100, T4, LOST))
     client.events, client.ask = events, lambda *request: client.call([str(library)], *request)
     yield client
     client.release(True)

@@ -218,3 +218,14 @@ def test_the_rdma_mode_is_set_for_the_next_boot_and_unset_with_its_pool(tmp_path
     assert "rdmaMode" not in apply(host, tmp_path, exclusive)
     apply(host, tmp_path)
     assert not host.machine.entries("/etc/modprobe.d")
+
+
+def test_a_reboot_does_not_cost_a_pf_its_mode_because_the_host_has_it_in_a_bridge(tmp_path):
+    test = bench(tmp_path, **MLX)
+    test.apply(policy("a", **SWITCHDEV))
+    test.host.machine.reboot()
+    test.records[PF0] = test.family.after_reboot(test.records[PF0])
+    test.host.machine.put("/sys/class/net/ens1f0", **{"upper_ovs-system": ""})
+    assert len(test.apply(policy("a", **SWITCHDEV))) == 4 and test.look().switchdev
+    with pytest.raises(Refusal, match="would interrupt"):
+        test.apply(policy("a", vfs=8, **SWITCHDEV))

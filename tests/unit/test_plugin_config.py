@@ -15,7 +15,7 @@ from agent.sriov.node import SriovNode, vdpa
 from agent.sriov.sim import interfaces
 from tests.support.bench import MLX
 from tests.support.machine import SimulatedHost, nic
-from tests.support.manifests import PF1
+from tests.support.manifests import PF0, PF1
 from tests.support.programs import run
 
 IB, PLAIN, UPLINK, FEC, SF = "0000:5e:00.0", "0000:01:00.0", "0000:02:00.0", "0000:f7:00.0", "mlx5_core.sf.2"
@@ -139,6 +139,7 @@ def config_map(text):
         ('{"resourceName": "../b", "selectors": {}}', "not a resource name"),
         ('{"resourceName": "b", "selectors": {"vendor": ["8086"]}}', "did you mean vendors"),
         ('{"resourceName": "b", "selectors": {"pfNames": ["a#1-"]}}', "no valid list"),
+        ('{"resourceName": "b", "selectors": {"pfNames": ["a#5-2"]}}', "no valid list"),
         ('{"resourceName": "b", "selectors": []}', "it is empty"),
         ('{"resourceName": "b"}', "required"),
         ('{"resourceName": "b", "selectors": {"isRdma": true, "vdpaType": "vhost"}}', "cannot be combined"),
@@ -158,3 +159,17 @@ def test_upstreams_examples(cases):
         assert len(found.spec.resource_list) == count
     with pytest.raises(InputError, match=r"vdpa\.yaml: line 10: this is not valid JSON"):
         Manifests(families.apis()).load([cases / "device-plugin-configs/vdpa.yaml"])
+
+
+def test_a_whole_pf_inside_a_pod_stays_in_its_pool(site):
+    site.want({"resourceList": [{"resourceName": "pf", "deviceType": "", "selectors": {"pciAddresses": [PF0]}}]})
+    site.start()
+    site.kubelet.expect("intel.com/pf", [PF0])
+    site.kubelet.admit("uid", "intel.com/pf", PF0)
+    site.host.nics.move_to_pod(PF0)
+    site.restart()
+    site.kubelet.expect("intel.com/pf", [PF0])
+    site.kubelet.end("uid")
+    site.host.nics.return_to_host(PF0)
+    site.want({"resourceList": None})
+    site.kubelet.expect("intel.com/pf", [])

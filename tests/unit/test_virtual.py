@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from agent.host import pci
 from tests.support.machine import SimulatedHost, nic
 from tests.support.manifests import PF0, policy, resource, vfio, write
 from tests.support.programs import run
@@ -61,3 +62,13 @@ def test_it_is_restored_and_the_machines_own_nic_is_protected(tmp_path):
     apply(vfio("a", "eth1", 1))
     apply()
     assert host.driver(OTHER) == "iavf"
+
+
+def test_a_nic_that_the_operator_left_on_vfio_still_has_its_network(tmp_path):
+    host = SimulatedHost(tmp_path, VM | {"iommu": True})
+    give_drive(host)
+    seen = {"status": {"interfaces": [{"pciAddress": OTHER, "mac": host.link(OTHER, "address")}]}}
+    host.machine.put("/tmp", **{"sno-initial-node-state.json": json.dumps(seen)})
+    host.machine.run(["modprobe", "vfio-pci"])
+    pci.bind(host.machine, OTHER, "vfio-pci")
+    assert host.inventory("sriov")[1]["netFilter"] == "openstack/NetworkID:data-net"

@@ -78,7 +78,7 @@ class Registration:
             "clientConfig": target | ({"caBundle": bundle} if bundle else {}),
             "rules": rules,
             "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
+            "sideEffects": "NoneOnDryRun" if hook.writes else "None",
             "timeoutSeconds": 5,
             "failurePolicy": "Fail" if required and f"{hook.name}.rootport.dev" in chosen else "Ignore",
         }

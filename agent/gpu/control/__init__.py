@@ -8,7 +8,7 @@ from agent.core.family import Compiled, ControlFamily, Outcome
 from agent.core.meta import Json, Labels, Metadata, has_labels
 from agent.core.selection import assign, frozen
 from agent.core.settings import Inputs
-from agent.core.state import PoolStatus, Progress
+from agent.core.state import Allocation, PoolStatus, Progress
 from agent.gpu.api import API, NVIDIA, PARTITIONS, POLICY, GpuIdentity, GpuSpec, Policy, Spec
 from agent.gpu.config import CONFIG, DEFAULT, Config, config_of
 from agent.gpu.control import labels as gpu_labels
@@ -19,6 +19,7 @@ _UPGRADING = "paused-for-driver-upgrade"
 class Inventory(Progress, frozen=True, kw_only=True):
     gpus: tuple[GpuIdentity, ...] = ()
     pools: tuple[PoolStatus, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
 
 
 class GpuControl(ControlFamily):

@@ -115,7 +115,14 @@ def _for_vms(gpu: Gpu, spec: GpuSpec, base: Device, locate: Locate) -> Iterator[
         own = [node for node in part.nodes if gpu.has_iommufd or "/devices/" not in node]
         nodes = _nodes(["/dev/vfio/vfio", *own, *["/dev/iommu"] * (len(own) > 1)], locate)
         prefix = "MDEV_PCI_RESOURCE" if part.parent else "PCI_RESOURCE"
-        yield replace(base, id=part.id, problem=problem, nodes=nodes, details={"variable": prefix})
+        known_as = (
+            f"mdev:{part.type}"
+            if part.parent
+            else "pci:" + f"{status.vendor}:{part.device_id or status.device_id}".upper()
+        )
+        yield replace(
+            base, id=part.id, problem=problem, nodes=nodes, details={"variable": prefix}, host_device=known_as
+        )
 
 
 def uses(gpu: Gpu) -> dict[str, Use]:

@@ -62,7 +62,13 @@ def read(host: Host, gpu: Gpu, notebook: Notebook[Notes]) -> Gpu:
         if (kind := host.read_optional(f"{path}/nvidia/current_vgpu_type") or "0") != "0":
             nodes = (f"/dev/vfio/{function.iommu_group}", *pci.userspace_nodes(host, function.id))
             vgpus.append(
-                Part(id=function.id, type=names.get(kind, kind), iommu_group=function.iommu_group, nodes=nodes)
+                Part(
+                    id=function.id,
+                    device_id=function.device_id,
+                    type=names.get(kind, kind),
+                    iommu_group=function.iommu_group,
+                    nodes=nodes,
+                )
             )
     return replace(gpu, status=structs.replace(gpu.status, vgpu_types=types, vgpus=tuple(vgpus)))
 

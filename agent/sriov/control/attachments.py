@@ -9,6 +9,7 @@ import msgspec
 
 from agent.core.errors import InputError
 from agent.core.meta import Json, Kind, Metadata, Model, Object, condition, plain, some
+from agent.core.state import UPSTREAM_MARKS
 from agent.kube.cache import Cache
 from agent.kube.client import NAMESPACES, ApiError, merge_patch
 from agent.kube.objects import State
@@ -69,6 +70,19 @@ class Attachments(Service):
     async def run(self) -> None:
         self._add_all()
         await self._queue.run(self._reconcile, workers=2)
+
+    def objection(self) -> str:
+        """With the wrong prefix, a takeover would rename every pool, and break every pod spec."""
+        owned = (
+            each.metadata.annotations for each in self._attachments.items.values() if OWNER in each.metadata.annotations
+        )
+        prefixes = {marks[RESOURCE_NAME].partition("/")[0] for marks in owned if RESOURCE_NAME in marks}
+        if not prefixes or self._prefix in prefixes:
+            return ""
+        states = self._cluster.states[API.name].items.values()
+        if any(mark in state.metadata.annotations for state in states for mark in UPSTREAM_MARKS):
+            return f"sriov-network-operator's resources start with {min(prefixes)}; set --resource-prefix to that"
+        return ""
 
     def _add_all(self, delay: float = 0) -> None:
         for key in (key for keys in self._keys.values() for key in keys):

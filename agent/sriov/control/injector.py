@@ -44,6 +44,8 @@ class Injector:
                 item = self._attachments.items.get(f"{namespace}/{name}") or await self._cluster.client.get(
                     url(ATTACHMENTS, namespace, name), Object
                 )
+                if item is None and key == _ANNOTATIONS[0]:
+                    continue  # Multus also looks for a default network in its own namespace, and in files.
                 if item is None:
                     reason = f"there is no {ATTACHMENTS.name} {namespace}/{name}"
                     raise InputError(reason, field=key, remedy="create its network first")

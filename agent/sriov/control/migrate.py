@@ -12,8 +12,9 @@ from agent.core.state import UPSTREAM_MARKS
 from agent.kube.client import NODES, PODS, ApiError, Client, url
 from agent.sriov.api import DEFAULT_PREFIX, POLICY, STATE, Spec
 from agent.sriov.control import Inventory, SriovControl
+from agent.sriov.control.attachments import OWNER
 from agent.sriov.control.upstream import DAEMON, OPERATOR, PLUGIN, STOP
-from agent.sriov.networks import NETWORKS
+from agent.sriov.networks import ATTACHMENTS, NETWORKS, RESOURCE_NAME
 
 _WEBHOOKS = [
     Resource(api_version="admissionregistration.k8s.io/v1", name=name, plural=f"{name.lower()}s", namespaced=False)
@@ -49,7 +50,7 @@ async def read(client: Client, namespace: str | None) -> Found:
                 raise
             return []
 
-    kinds = (POLICY, STATE, OPERATOR_CONFIG, POOL_CONFIG, *NETWORKS, NODES, *_WEBHOOKS)
+    kinds = (POLICY, STATE, OPERATOR_CONFIG, POOL_CONFIG, *NETWORKS, ATTACHMENTS, NODES, *_WEBHOOKS)
     objects = {kind.name: await items(kind) for kind in kinds}
     pods = {labels: await items(PODS, labels) for labels in (OPERATOR, DAEMON, PLUGIN)}
     signs = objects[STATE.name] or objects[OPERATOR_CONFIG.name] or objects[POLICY.name]
@@ -81,6 +82,8 @@ def _programs(found: Found) -> Iterator[Finding]:
             yield Finding(topic="running", subject=f"pods with {labels}", problem=problem, remedy=STOP)
     containers = (container for pod in found.pods[OPERATOR] for container in pod["spec"]["containers"])
     prefixes = {v.get("value") for each in containers for v in each.get("env", ()) if v["name"] == "RESOURCE_PREFIX"}
+    marks = (each["metadata"].get("annotations", {}) for each in found.objects[ATTACHMENTS.name])
+    prefixes |= {each.get(RESOURCE_NAME, "").partition("/")[0] for each in marks if OWNER in each}
     for prefix in sorted(filter(None, prefixes - {DEFAULT_PREFIX})):
         problem, remedy = f"its resources start with {prefix}", f"install rootport with resourcePrefix={prefix}"
         yield Finding(topic="prefix", subject="the operator", problem=problem, remedy=remedy)
@@ -101,6 +104,10 @@ def _objects(found: Found) -> Iterator[Finding]:
             problem=f"it owns {len(owned)} node states; uninstalling the operator deletes it, and them with it",
             remedy=f"start rootport in {found.namespace} first, which takes them over; save it, to apply it again",
         )
+    if config and "enableInjector" not in config.get("spec", {}):
+        problem = "without enableInjector, the operator's injector is off, and rootport's is on"
+        remedy = "write false, unless pods should get their networks' resources"
+        yield Finding(topic="injector", subject=_subject(OPERATOR_CONFIG.name, config), problem=problem, remedy=remedy)
     if config.get("spec", {}).get("configurationMode") == "systemd":
         problem = "in systemd mode, the operator's units put back its last configuration at every boot"
         yield Finding(topic="units", subject=_subject(OPERATOR_CONFIG.name, config), problem=problem, remedy=_UNITS)
@@ -118,6 +125,10 @@ def _objects(found: Found) -> Iterator[Finding]:
                         remedy=f"once the operator is stopped, run: {command} -p '{patch}'",
                     )
     for name, item in _own(found, POLICY).items():
+        if network := item.get("spec", {}).get("nicSelector", {}).get("netFilter"):
+            problem = f"rootport finds {network} only on an OpenStack config drive, and asks no metadata service"
+            remedy = "check that its nodes have one, or select by pfNames"
+            yield Finding(topic="netFilter", subject=_subject(POLICY.name, item), problem=problem, remedy=remedy)
         if "priority" not in item.get("spec", {}) and not POLICY.ignores(name):
             problem = "it has no priority, which is 0 to the operator, and 99 as soon as rootport's CRDs are installed"
             yield Finding(topic="priority", subject=_subject(POLICY.name, item), problem=problem, remedy="write 0")

@@ -78,18 +78,33 @@ class SriovNode(NodeFamily[Pf, Interface, Originals]):
 
     def after_reboot(self, record: Originals) -> Originals | None:
         """Only a bridge outlasts a reboot."""
-        return Originals(bridge=record.bridge) if record.bridge else None
+        left = Originals(bridge=record.bridge, resume=record.resume or record.switchdev is False)
+        return None if left == Originals() else left
 
     def inherit(self, card: Pf, node: Spec) -> tuple[Interface, Originals | None] | None:
         if card.record is None:
             return None
-        spec = replace(card.record, resource_prefix=node.resource_prefix)
+        # How a pool is served is not in the operator's record.
+        wanted = {group.resource_name: group for pf in node.interfaces for group in pf.vf_groups}
+        groups = (
+            replace(
+                old,
+                need_vhost_net=new.need_vhost_net,
+                exclude_topology=new.exclude_topology,
+                ignore_carrier=new.ignore_carrier,
+            )
+            for old in card.record.vf_groups
+            for new in [wanted.get(old.resource_name, old)]
+        )
+        spec = replace(card.record, resource_prefix=node.resource_prefix, vf_groups=tuple(groups))
         ours = (vf for vf in card.vfs if vf.index in spec.groups_by_vf())
         vfs = {vf.index: VfOriginals(driver=ANY, vdpa="" if vf.vdpa else None) for vf in ours}
         if spec.externally_managed or card.virtual:
             return spec, Originals(vfs=vfs)
         # As the operator would reset it, but for the MTU: the host may have come to depend on that.
-        return spec, Originals(num_vfs=0, switchdev=False, bridge=spec.bridge, vfs=vfs)
+        return spec, Originals(
+            num_vfs=0, switchdev=False if spec.e_switch_mode == "switchdev" else None, bridge=spec.bridge, vfs=vfs
+        )
 
     def recheck(self, card: Pf, spec: Interface) -> float | None:
         if spec.bridge is None:

@@ -66,7 +66,7 @@ class Reader:
             record=takeover.record(self._outer, address),
         )
         accelerator = pci_class[:2] == _ACCELERATOR_CLASS
-        if self._is_pf(function) and not (accelerator or (self.selecting and pf.driver in USERSPACE_DRIVERS)):
+        if self._is_pf(function) and not (accelerator or (self.selecting and self._is_given_out(pf))):
             pf = self._read_pf(pf)
         elif self._platform.is_virtual(function):
             pf = self._read_virtual(pf)
@@ -74,6 +74,12 @@ class Reader:
             found = pci.virtual_functions(host, address).items()
             pf = replace(pf, serve_only=True, vfs=tuple(functions.read_vf(host, i, vf, ()) for i, vf in found))
         return replace(pf, candidates=selection.candidates(host, pf, accelerator=accelerator)) if self.selecting else pf
+
+    def _is_given_out(self, pf: Pf) -> bool:
+        """A config.json can hand a whole PF to a pod, on vfio-pci or as an interface."""
+        path = f"{DEVICES}/{pf.address}"
+        moved = self._host.entries(f"{path}/net") == [] and not self._host.exists(f"{path}/virtfn0")
+        return moved or pf.driver in USERSPACE_DRIVERS
 
     def _read_pf(self, pf: Pf) -> Pf:
         host, address, path = self._host, pf.address, f"{DEVICES}/{pf.address}"
@@ -96,8 +102,10 @@ class Reader:
         }
         macs = details.vf_macs if link_type != "IB" else {}
         switch = ovsdb.Switch() if switchdev is None else ovsdb.read(self._outer, address, link.name)
-        if link.host_use == IN_OVS and switch.bridge and switch.bridge.uplinks:
-            link = replace(link, host_use=self._bridge_use(switch.bridge.name))
+        if switch.bridge:  # With a userspace datapath, nothing in sysfs ties the two together.
+            switch = replace(switch, host_use=self._bridge_use(switch.bridge.name))
+            if not link.host_use or (link.host_use == IN_OVS and not switch.taken):
+                link = replace(link, host_use=switch.host_use)
         speed = if_known(host, f"{path}/net/{link.name}/speed")
         return replace(
             pf,
@@ -141,23 +149,24 @@ class Reader:
         host, address = self._host, pf.address
         vf = functions.read_vf(host, 0, address, ())
         notes, carrier = self._notebook.read(address), True
+        place = functions.net_place(host, address, pf.driver)
         if link := vf.link:
             vf = functions.with_host_use(vf, functions.host_uses(host, [link]))
+            kind = functions.link_type(host, place, link)
             # Its first MAC stays: a pod may have set another.
             notes = self._notebook.edit(
-                address, lambda old: structs.replace(old, name=link.name, mac=old.mac or link.mac)
+                address, lambda old: structs.replace(old, name=link.name, mac=old.mac or link.mac, link_type=kind)
             )
-            place = functions.net_place(host, address, pf.driver)
             carrier = not link.up or if_known(host, f"{DEVICES}/{place}/net/{link.name}/carrier") == "1"
         name = notes.name or (pf.record.name if pf.record else "")
         return replace(
             pf,
             link=replace(vf.link, up=True) if vf.link else replace(pf.link, name=name, mac=notes.mac),
-            link_type="ETH",
+            link_type=notes.link_type or "ETH",
             carrier=carrier,
             total_vfs=1,
             num_vfs=1,
             vfs=(vf,),
             virtual=True,
-            net_filter=self._platform.net_filter(address, notes.mac),
+            net_filter=self._platform.net_filter(address, notes.mac or takeover.first_mac(self._outer, address)),
         )

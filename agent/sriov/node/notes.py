@@ -7,4 +7,5 @@ class Notes(Model, frozen=True, kw_only=True):
     # A virtual machine's NIC has no interface while it is on vfio-pci or inside a pod.
     name: str = ""
     mac: str = ""
+    link_type: str = ""
     staged: dict[str, int] = {}  # Firmware settings for the next boot.

@@ -28,6 +28,7 @@ class Originals(Model, frozen=True, kw_only=True):
     our_mtus: tuple[int, ...] = ()  # A PF whose MTU is none of these was set by someone else, and is not lowered.
     down: bool = False
     switchdev: bool | None = None
+    resume: bool = False  # It was in switchdev mode before the boot, whatever the host has put on it since.
     bridge: NodeBridge | None = None  # Every setting that we have made in the PF's bridge, which is ours to remove.
     rules: bool = False
     vfs: dict[int, VfOriginals] = {}

@@ -24,6 +24,7 @@ class Switch:
     taken: bool = False  # The PF is in another bridge.
     offload: bool = True
     error: str = ""  # ovs-vswitchd's, about the uplink.
+    host_use: str = ""  # How the host's own network depends on the bridge.
 
 
 def _transact(host: Host, *operations: Json) -> list[Json]:

@@ -48,7 +48,8 @@ def plan(pf: Pf, spec: Interface | None, record: Originals | None) -> Plan[Origi
     if remake and (used := pf.host_vfs):
         raise plan_vf.host_network(used[0], "destroy", spec)
     bridge = plan_bridge.plan(pf, spec.bridge if spec else None, old.bridge, remake=remake, switching=leave or enter)
-    if pf.link.host_use and (leave or enter or bridge.first or (bridge.last and _needs_uplink(pf, bridge))):
+    resume = old.resume and enter and not leave
+    if pf.link.host_use and not resume and (leave or enter or _interrupts(pf, bridge)):
         raise Refusal(
             f"the change would interrupt {pf.link.name} ({pf.address}), which {pf.link.host_use}",
             remedy="move the host's network off it, or set it up on the host and use externallyManaged",
@@ -94,6 +95,7 @@ def plan(pf: Pf, spec: Interface | None, record: Originals | None) -> Plan[Origi
         our_mtus=() if original_mtu is None else tuple(sorted({mtu, *({pf.link.mtu} & {*old.our_mtus})})),
         down=(old.down or not pf.link.up) if spec else lower_link,
         switchdev=bool(pf.switchdev) if leave and original_mode is None else original_mode,
+        resume=resume,
         bridge=bridge.record,
         rules=bool(rules or (pf.rules and pf.rules.text)),
         vfs=vf_originals,
@@ -102,9 +104,10 @@ def plan(pf: Pf, spec: Interface | None, record: Originals | None) -> Plan[Origi
     return Plan(steps=tuple(steps), record=None if new == Originals() else new, pools=pools)
 
 
-def _needs_uplink(pf: Pf, bridge: plan_bridge.BridgePlan) -> bool:
-    """The PF would enter a bridge, or that bridge would change."""
-    return not (pf.switch.bridge and pf.switch.bridge.uplinks) or any(step.disturbs for step in bridge.last)
+def _interrupts(pf: Pf, bridge: plan_bridge.BridgePlan) -> bool:
+    """Giving a bridge that the host uses its uplink back does not."""
+    own_use = pf.link.host_use != pf.switch.host_use
+    return bool(bridge.first) or any(own_use or step.disturbs for step in bridge.last)
 
 
 def _remake(pf: Pf, count: int, mtu: list[Step], *, leave: bool, enter: bool, mode_first: bool) -> Iterator[Step]:

@@ -78,7 +78,7 @@ def plan(
     pin = group is not None and has_link and vf.admin_mac is not None and (unpinned or (rebind and wanted != KERNEL))
     clear = group is None and old.no_admin_mac and not unpinned
     pinning: list[Step] = [PinMac(pf=pf.address, vf=vf.index)] if pin else []
-    if pf.link_type == "IB":
+    if pf.link_type == "IB" and not pf.virtual:
         # One that is unbound may have no GUID either. On a kernel driver, the next look tells.
         made = new or (rebind and wanted != KERNEL and not vf.rdma)
         set_guid = group is not None and _needs_guid(pf, vf, made=made)

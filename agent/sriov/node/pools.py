@@ -149,7 +149,7 @@ def uses(pf: Pf) -> dict[str, Use]:
             ),
             sign="another network namespace" if vf.in_pod else "",
         )
-        for vf in pf.vfs
+        for vf in (*pf.vfs, *(each.function for each in pf.candidates))
     }
 
 

@@ -8,7 +8,7 @@ from agent.sriov.networks import CNI_PLUGINS
 from agent.sriov.node import takeover
 from agent.sriov.node.steps import SetRdmaMode
 
-_OPTIONS = "/etc/modprobe.d/rootport-rdma.conf"
+_OPTIONS = "/etc/modprobe.d/zz-rootport-rdma.conf"  # The last file counts, and the operator may have left one.
 
 
 def _mode(host: Host) -> str | None:
@@ -26,6 +26,8 @@ def plan(host: Host, spec: Spec) -> tuple[list[Step], str]:
     settled = written == _text(wanted) or (written is None and now == wanted)
     remedy = f"reboot the node; if that is not enough, boot with ib_core.netns_mode={int(wanted == 'shared')}"
     reboot = f"rdmaMode is {now}, not {wanted}; {remedy}" if wanted and now not in (None, wanted) else ""
+    if reboot and "ib_core.netns_mode=" in (host.read_optional("/proc/cmdline") or ""):
+        reboot = f"rdmaMode is {now}, not {wanted}; remove ib_core.netns_mode from the kernel's arguments, and reboot"
     return [] if settled else [SetRdmaMode(pf="", mode=wanted)], reboot
 
 

@@ -1,17 +1,23 @@
 """What sriov-network-operator has left on a host. It is only read, so that the way back stays open."""
 
 import logging
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
 
 from agent.host.base import Host
-from agent.sriov.api import Interface
+from agent.sriov.api import Interface, Status
 from agent.sriov.bridges import NodeBridge, bridge_name
 
 log = logging.getLogger(__name__)
 _DIRECTORY = "/etc/sriov-operator"
 _UNITS = ("sriov-config.service", "sriov-config-post-network.service")
+_FIRST_SEEN = "/tmp/sno-initial-node-state.json"
+
+
+class _FirstSeen(msgspec.Struct):
+    status: Status
 
 
 def record(host: Host, address: str) -> Interface | None:
@@ -28,6 +34,14 @@ def record(host: Host, address: str) -> Interface | None:
         return Interface(pci_address=address, externally_managed=True)
     policies = tuple(sorted({group.policy_name for group in spec.vf_groups}))
     return replace(spec, pci_address=address, policies=policies, bridge=bridges.get(bridge_name(address)))
+
+
+def first_mac(host: Host, address: str) -> str:
+    """Of a virtual machine's NIC that it had already bound to vfio-pci, or that a pod already had."""
+    with suppress(OSError, msgspec.DecodeError):
+        seen = msgspec.json.decode("".join(host.lines(_FIRST_SEEN)), type=_FirstSeen).status
+        return next((each.mac.lower() for each in seen.interfaces if each.pci_address == address), "")
+    return ""
 
 
 def units(host: Host) -> list[str]:

@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from agent.core.devices import PciFunction
+from agent.host import pci
 from agent.host.base import Host
 from agent.host.notes import DIRECTORY
 
@@ -23,6 +24,7 @@ _VF_IDS = {
     "1077": ("1664",),
     "1d0f": ("ec20",),
 }
+_VIRTIO = "1af4"
 _DRIVE = "/dev/disk/by-label/config-2"
 _MOUNTED = "/var/config"
 _FILES = "openstack/2018-08-27"
@@ -67,8 +69,15 @@ class Platform:
 
     def is_virtual(self, function: PciFunction) -> bool:
         """For a NIC with no SR-IOV capability and no PF."""
-        return function.device in _VF_IDS.get(function.vendor, ()) or (
-            function.vendor == "1af4" and (self._outer.has_entry(_DRIVE) or self._outer.exists(f"{_MOUNTED}/{_FILES}"))
+        if function.vendor == _VIRTIO:
+            return self._outer.has_entry(_DRIVE) or self._outer.exists(f"{_MOUNTED}/{_FILES}")
+        known = _VF_IDS.get(function.vendor, ())
+        if function.device not in known:
+            return False
+        # A captured tree may have lost a VF's link to its PF, which is then the first function on its bus.
+        first = pci.identify(self._host, f"{function.address[:-4]}00.0")
+        return not (
+            first and first.pci_class[:2] == "02" and first.vendor == function.vendor and first.device not in known
         )
 
     def net_filter(self, address: str, mac: str) -> str:

@@ -49,7 +49,7 @@ class Nics(Hardware):
         if not machine.exists(_CNI):
             machine.put(_CNI, **dict.fromkeys(CNI_PLUGINS, ""))
         if card.rdma:
-            option = machine.read_optional("/etc/modprobe.d/rootport-rdma.conf") or ""
+            option = machine.read_optional("/etc/modprobe.d/zz-rootport-rdma.conf") or ""
             machine.put("/sys/module/ib_core/parameters", netns_mode="N" if option.endswith("netns_mode=0") else "Y")
         settings = firmware.load(machine, card)
         if (total := settings["NUM_OF_VFS"] * settings["SRIOV_EN"]) != card.total_vfs:

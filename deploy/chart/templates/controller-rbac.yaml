@@ -26,6 +26,10 @@ rules:
   - {apiGroups: [rootport.dev], resources: [gpunodestates/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [watch, delete{{ if .Values.gpu.allowValidationPods }}, create{{ end }}]}
   {{- end }}
+  {{- if .Values.gpu.claims.enabled }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [rootport-gpu-settings], verbs: [list, watch, patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -55,6 +59,18 @@ rules:
   - {apiGroups: [rootport.dev], resources: [gpuclusterconfigs], verbs: [list, watch]}
   - {apiGroups: [rootport.dev], resources: [gpuclusterconfigs/status], verbs: [patch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [rootport.dev], resources: [gpuclasses, gpuclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [rootport.dev], resources: [gpuclasses/status, gpuclaims/status], verbs: [patch]}
+  - {apiGroups: [rootport.dev], resources: [gpuusagerecords], verbs: [list, watch, create, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [watch]}
+  {{- end }}
+  {{- if .Values.gpu.claims.enabled }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if .Values.gpu.permitHostDevices }}
+  - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [list, watch, patch]}
   {{- end }}
   {{- if has "fpga" $families }}
   - {apiGroups: [fpga.intel.com], resources: [acceleratorfunctions, fpgaregions], verbs: [list, watch]}

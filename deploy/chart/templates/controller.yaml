@@ -25,6 +25,18 @@ spec:
       containers:
         - {{ include "rootport.container" (list . "controller") | indent 10 | trim }}
             - --resource-prefix={{ .Values.resourcePrefix }}
+            {{- if .Values.gpu.permitHostDevices }}
+            - --permit-host-devices
+            {{- end }}
+            {{- with .Values.gpu.claims }}
+            {{- if .enabled }}
+            - --enable-gpu-claims
+            - --gpu-resource-names={{ join "," .resourceNames }}
+            - --gpu-raw-requests={{ .rawRequests }}
+            - --gpu-lost-grace={{ .lostGraceSeconds }}
+            - --gpu-attach-grace={{ .attachGraceSeconds }}
+            {{- end }}
+            {{- end }}
             {{- if $admission.enabled }}
             - --admission-port={{ $admission.port }}
             {{- if $admission.certSecret }}

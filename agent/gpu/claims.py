@@ -1,0 +1,148 @@
+"""The kinds with which tenants reserve GPUs."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from agent.core.errors import InputError
+from agent.core.meta import READY_COLUMNS, Column, Condition, Kind, Model
+from agent.core.names import is_resource
+from agent.core.settings import OUR_API
+from agent.gpu.config import Toleration
+
+CLAIM_LABEL = GATE = "rootport.dev/gpu-claim"
+CLASS_FINALIZER, CLAIM_FINALIZER = "rootport.dev/class-protection", "rootport.dev/claim-protection"
+_FIXED = {
+    "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "it cannot be changed; make a new claim"}]
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    enabled: bool = False
+    lost_seconds: float = 300
+    attach_seconds: float = 120
+    resource_names: tuple[str, ...] = ()
+    raw_requests: str = "allowed"
+    permit_host_devices: bool = False
+
+
+class GpuClass(Model, frozen=True, kw_only=True):
+    resource_name: Annotated[str, Meta(description="That of a GPU pool, like nvidia.com/gpu.")]
+    description: str = ""
+    node_selector: dict[str, str] = {}
+    max_count: Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="The most in one claim.")] = None
+    tolerations: Annotated[tuple[Toleration, ...], Meta(description="For its claims, and for their pods.")] = ()
+    on_cordon: Annotated[Literal["Move", "Stay"], Meta(description="What an idle claim on a cordoned node does.")] = (
+        "Move"
+    )
+
+
+class ClassStatus(Model, frozen=True, kw_only=True):
+    free: int | None = None
+    max_free_per_node: Annotated[int | None, Meta(description="The largest claim that could bind now.")] = None
+    conditions: tuple[Condition, ...] = ()
+
+
+class GpuClaim(Model, frozen=True, kw_only=True):
+    class_name: Annotated[str, Meta(min_length=1, max_length=253, extra_json_schema=_FIXED)]
+    count: Annotated[int, Meta(ge=1, le=4096, extra_json_schema=_FIXED, description="All on one node.")] = 1
+
+
+class User(Model, frozen=True, kw_only=True):
+    kind: str
+    name: Annotated[str, Meta(description="Until it has appeared, this may be its generateName.")]
+    uid: Annotated[str, Meta(description="Absent until it has appeared.")] = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class ClaimStatus(Model, frozen=True, kw_only=True):
+    phase: Literal["Pending", "Bound", "Attached", "Lost"] | None = None
+    node_name: str = ""
+    resource_name: str = ""
+    bound_at: str = ""
+    holdings: Annotated[int, Meta(description="How often it has been bound. Each time has a usage record.")] = 0
+    attached_to: User | None = None
+    attached_at: str = ""
+    short_since: Annotated[str, Meta(description="Since when its node has lacked its capacity.")] = ""
+    lost_at: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def holds(self) -> bool:
+        return self.phase in ("Bound", "Attached")
+
+
+class Usage(Model, frozen=True, kw_only=True):
+    claim_name: str
+    claim_uid: str = field(name="claimUID")
+    class_name: str
+    resource_name: str
+    count: int
+    node_name: str
+    start: str
+    end: Annotated[str, Meta(description="Absent while the claim holds the GPUs.")] = ""
+
+
+def _check_class(spec: GpuClass) -> GpuClass:
+    if not is_resource(spec.resource_name):
+        reason = f"{spec.resource_name[:80]!r} is not a resource"
+        raise InputError(reason, field="spec.resourceName", remedy="write a whole name, like nvidia.com/gpu")
+    for index, each in enumerate(spec.tolerations):
+        exists = each.operator == "Exists"
+        if (
+            (exists and each.value)
+            or not (exists or each.key)
+            or (each.toleration_seconds and each.effect != "NoExecute")
+        ):
+            raise InputError("no pod could have it", field=f"spec.tolerations[{index}]", remedy="write it as in a pod")
+    return spec
+
+
+CLASS = Kind(
+    api_version=OUR_API,
+    name="GPUClass",
+    plural="gpuclasses",
+    namespaced=False,
+    description="A kind of GPU that tenants can reserve.",
+    spec=GpuClass,
+    status=ClassStatus,
+    columns=(
+        Column("Resource", ".spec.resourceName"),
+        Column("Free", ".status.free", "integer"),
+        Column("Largest", ".status.maxFreePerNode", "integer"),
+        *READY_COLUMNS,
+    ),
+    check=_check_class,
+)
+CLAIM = Kind(
+    api_version=OUR_API,
+    name="GPUClaim",
+    plural="gpuclaims",
+    description="Reserves GPUs of one class on one node, whether or not anything runs on them.",
+    spec=GpuClaim,
+    status=ClaimStatus,
+    columns=(
+        Column("Class", ".spec.className"),
+        Column("Count", ".spec.count", "integer"),
+        Column("Phase", ".status.phase"),
+        Column("User", ".status.attachedTo.name"),
+        *READY_COLUMNS[1:],
+    ),
+)
+USAGE = Kind(
+    api_version=OUR_API,
+    name="GPUUsageRecord",
+    plural="gpuusagerecords",
+    description="One period for which a claim held its GPUs. It outlasts the claim.",
+    spec=Usage,
+    status=Model,
+    columns=(
+        *(Column(name, f".spec.{name.lower()}Name") for name in ("Claim", "Class")),
+        Column("Count", ".spec.count", "integer"),
+        *(Column(name, f".spec.{name.lower()}") for name in ("Start", "End")),
+    ),
+)

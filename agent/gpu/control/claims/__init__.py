@@ -1,0 +1,167 @@
+"""Reservations. One pass looks at every claim, and the leader alone binds, so nothing is ever promised twice."""
+
+import logging
+from collections.abc import Awaitable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from agent.core.errors import InputError
+from agent.core.family import Compiled
+from agent.core.meta import Json, Metadata, condition, plain, timestamp
+from agent.gpu.api import API
+from agent.gpu.claims import CLAIM_FINALIZER, CLASS_FINALIZER, ClassStatus, Options
+from agent.gpu.control.claims import admission, lifecycle, protection, users
+from agent.gpu.control.claims.capacity import Capacity
+from agent.gpu.control.claims.objects import Claim, Class, Objects
+from agent.gpu.control.claims.records import Records
+from agent.kube.cache import Cache
+from agent.kube.client import ApiError, merge_patch
+from agent.kube.objects import Node, State
+from agent.kube.queue import WorkQueue
+from agent.kube.services import Cluster, Service
+
+log = logging.getLogger(__name__)
+_PASS = "GPU claims"
+_GAP_SECONDS, _RETRY_SECONDS = 0.05, 2
+_ORDER = {"Attached": 0, "Bound": 1, "Lost": 2}
+
+
+class Claims(Service):
+    def __init__(self, cluster: Cluster, options: Options) -> None:
+        self._cluster = cluster
+        self._options = options
+        self._objects = objects = Objects(cluster, enabled=options.enabled)
+        self._records = Records(cluster.client)
+        self._queue = WorkQueue[str]()
+        self._binding: Claim | None = None  # Written, or being written, and perhaps not yet in the cache.
+        self._leaving: dict[str, frozenset[str]] = {}  # By node: cards whose new spec is on its way to the API.
+        self.caches = (*objects.caches, self._records.cache)
+        self.hooks = admission.hooks(objects, options) if options.enabled else ()
+        for cache in self.caches:
+            cache.listen(lambda old, new: self._wake())
+        objects.claims.listen(self._on_claim)
+        if options.enabled:
+            cluster.nodes.listen(self._on_node)
+            objects.states.listen(self._on_state)
+
+    async def run(self) -> None:
+        self._queue.add(_PASS)
+        await self._queue.run(self._pass, workers=1)
+
+    def amend(self, family: str, node: str, compiled: Compiled, current: Any) -> Compiled:
+        if family != API.name or not self._options.enabled:
+            return compiled
+        claims = [
+            each for each in (*self._objects.claims_on(node), self._binding) if each and each.status.node_name == node
+        ]
+        held = list({claim.metadata.uid: claim for claim in claims}.values())
+        compiled, leaving = protection.protect(
+            compiled, current, self._objects.states.items.get(node), held, self._objects
+        )
+        if leaving != self._leaving.pop(node, frozenset()):
+            self._wake()
+        self._leaving |= {node: leaving} if leaving else {}
+        return compiled
+
+    def _wake(self) -> None:
+        self._queue.add_after(_PASS, _GAP_SECONDS)
+
+    def _on_claim(self, old: Claim | None, new: Claim | None) -> None:
+        before, after = (claim.status.node_name if claim and claim.status.holds else "" for claim in (old, new))
+        for node in {before, after} - {""} if before != after else ():
+            self._cluster.recompute(API.name, node)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        before, after = (node and (node.metadata.labels, node.spec, node.status) for node in (old, new))
+        if before != after:
+            self._wake()
+
+    def _on_state(self, old: State[Any] | None, new: State[Any] | None) -> None:
+        if any(state and state.status and state.status.pools for state in (old, new)):
+            self._wake()
+
+    async def _pass(self, _: str) -> None:
+        objects = self._objects
+        if self._binding:  # A write with no answer may have bound a claim.
+            await objects.claims.refresh()
+            self._binding = None
+        for record in self._records.orphans({claim.metadata.uid for claim in objects.claims.items.values()}):
+            await self._alone(record.metadata, self._records.close(record, timestamp()))
+        capacity, known = Capacity(objects, self._leaving), users.by_claim(objects)
+        # A lost claim goes before a new one, and one that does not fit holds up no smaller one.
+        for key, claim in sorted(objects.claims.items.items(), key=lambda item: _rank(item[1])):
+            await self._alone(claim.metadata, self._claim(key, capacity, known.get(key, users.Users())))
+        for each in list(objects.classes.items.values()):
+            await self._alone(each.metadata, self._class(each, capacity))
+
+    async def _alone(self, about: Metadata, work: Awaitable[None]) -> None:
+        """One tenant's trouble stops no other."""
+        try:
+            await work
+        except ApiError as error:
+            if error.status == 0 or error.status >= 500:
+                raise
+            self._binding = None
+            if not error.is_stale:
+                log.warning("%s: %s", "/".join(filter(None, (about.namespace, about.name))), error)
+            self._queue.add_after(_PASS, _GAP_SECONDS if error.status == 409 else _RETRY_SECONDS)
+
+    async def _claim(self, key: str, capacity: Capacity, using: users.Users) -> None:
+        claims = self._objects.claims
+        if (claim := claims.items.get(key)) is None:
+            return
+        if claim.metadata.deletion_timestamp and not using.hold_up_deletion(claim.status.attached_to):
+            if CLAIM_FINALIZER in claim.metadata.finalizers:
+                await self._records.finish(claim)
+                await _protect(claims, claim.metadata, CLAIM_FINALIZER, wanted=False)
+            return
+        if self._options.enabled and not claim.metadata.deletion_timestamp:
+            await _protect(claims, claim.metadata, CLAIM_FINALIZER, wanted=True)
+            claim = claims.items.get(key, claim)
+        await self._records.keep(claim)  # First, so that no holding ends without ever having had its record.
+        status, delay = lifecycle.advance(claim, using, capacity, self._options)
+        if delay is not None:
+            self._queue.add_after(_PASS, delay)
+        if patch := merge_patch(plain(claim.status), plain(status)):
+            self._binding = new = replace(claim, status=status)
+            await claims.patch_status(claim, patch)
+            self._binding = None
+            capacity.replace(claim, new)
+            await self._records.keep(new)
+        if self._options.enabled and not claim.metadata.deletion_timestamp and (pod := using.to_release(status)):
+            await users.release(self._objects, pod, replace(claim, status=status))
+
+    async def _class(self, item: Class, capacity: Capacity) -> None:
+        classes, metadata = self._objects.classes, item.metadata
+        if metadata.deletion_timestamp and not (self._options.enabled and capacity.in_use(metadata.name)):
+            await _protect(classes, metadata, CLASS_FINALIZER, wanted=False)
+            return
+        if self._options.enabled and not metadata.deletion_timestamp:
+            await _protect(classes, metadata, CLASS_FINALIZER, wanted=True)
+        free, reason, message = [], "Available", ""
+        try:
+            free = list(capacity.rooms(item.read()).values())
+        except InputError as error:
+            reason, message = "Invalid", str(error)
+        if not self._options.enabled:
+            free, (reason, message) = [], lifecycle.DISABLED
+        elif metadata.deletion_timestamp:
+            free, reason, message = [], "Deleting", "it goes when its last claim does"
+        ready = condition("Ready", reason == "Available", reason, message, metadata.generation, item.status.conditions)
+        status = ClassStatus(free=sum(free), max_free_per_node=max(free, default=0), conditions=(ready,))
+        with suppress(KeyError):
+            if patch := merge_patch(plain(item.status), plain(status)):
+                await classes.patch_status(classes.items[metadata.name], patch)
+
+
+def _rank(claim: Claim) -> tuple[int, str, str]:
+    return _ORDER.get(claim.status.phase or "", 3), claim.metadata.creation_timestamp, claim.metadata.name
+
+
+async def _protect(cache: Cache[Any], metadata: Metadata, finalizer: str, *, wanted: bool) -> None:
+    if (finalizer in metadata.finalizers) != wanted:
+        finalizers = [each for each in metadata.finalizers if each != finalizer] + [finalizer] * wanted
+        patch: Json = {"finalizers": finalizers, "resourceVersion": metadata.resource_version}
+        await cache.patch(cache.key(metadata), {"metadata": patch})

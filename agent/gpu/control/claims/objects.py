@@ -1,0 +1,112 @@
+"""The objects that reservations depend on, cut down to what is read of them."""
+
+from typing import Any
+
+from agent.core.errors import InputError
+from agent.core.meta import Json, Metadata, Model, Object, Resource, plain
+from agent.gpu.api import API
+from agent.gpu.claims import CLAIM, CLAIM_LABEL, CLASS, GATE, ClaimStatus, ClassStatus, GpuClaim, GpuClass, User
+from agent.kube.cache import Cache
+from agent.kube.client import NAMESPACES, PODS
+from agent.kube.services import Cluster
+
+VMIS = Resource(api_version="kubevirt.io/v1", name="VirtualMachineInstance", plural="virtualmachineinstances")
+
+
+class _Owner(Model, frozen=True, kw_only=True):
+    kind: str
+    name: str
+    uid: str = ""
+
+
+class Details(Metadata, frozen=True, kw_only=True):
+    creation_timestamp: str = ""
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class Class(Object, frozen=True, kw_only=True):
+    spec: Json = {}
+    status: ClassStatus = ClassStatus()
+
+    def read(self) -> GpuClass:
+        spec: GpuClass = CLASS.read(self.spec)
+        return spec
+
+
+class Claim(Object, frozen=True, kw_only=True):
+    metadata: Details
+    spec: GpuClaim
+    status: ClaimStatus = ClaimStatus()
+
+
+class _Phase(Model, frozen=True, kw_only=True):
+    phase: str = ""
+
+
+class _PodSpec(Model, frozen=True, kw_only=True):
+    scheduling_gates: tuple[dict[str, str], ...] = ()
+
+
+class Workload(Object, frozen=True, kw_only=True):
+    """A pod or a VirtualMachineInstance that names a claim."""
+
+    metadata: Details
+    spec: _PodSpec = _PodSpec()
+    status: _Phase = _Phase()
+
+    @property
+    def ended(self) -> bool:
+        """Being deleted is not enough: it has its GPUs until it is gone."""
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def gated(self) -> bool:
+        return {"name": GATE} in self.spec.scheduling_gates
+
+    @property
+    def claim(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.labels.get(CLAIM_LABEL)}"
+
+    def user(self, kind: Resource) -> User:
+        """A virtual machine's pod acts for it."""
+        owner = next((each for each in self.metadata.owner_references if each.kind == VMIS.name), None)
+        if owner and kind is PODS:
+            return User(**plain(owner))
+        return User(kind=kind.name, name=self.metadata.name, uid=self.metadata.uid)
+
+
+class Objects:
+    def __init__(self, cluster: Cluster, *, enabled: bool) -> None:
+        self.client = client = cluster.client
+        self.nodes, self.states = cluster.nodes, cluster.states[API.name]
+        self.classes, self.claims = Cache(client, CLASS, Class), Cache(client, CLAIM, Claim)
+        self.pods = Cache(client, PODS, Workload, labels=CLAIM_LABEL)
+        self.vmis = Cache(client, VMIS, Workload, labels=CLAIM_LABEL, optional=True)
+        self.namespaces = Cache(client, NAMESPACES, Object)
+        self.caches: list[Cache[Any]] = [self.classes, self.claims, self.pods]
+        self.caches += [self.vmis, self.namespaces] if enabled else []
+        self._on_node: dict[str, dict[str, Claim]] = {}
+        self.claims.listen(self._index)
+
+    def _index(self, old: Claim | None, new: Claim | None) -> None:
+        if old and old.status.holds:
+            del self._on_node[old.status.node_name][old.metadata.uid]
+        if new and new.status.holds:
+            self._on_node.setdefault(new.status.node_name, {})[new.metadata.uid] = new
+
+    def claims_on(self, node: str) -> list[Claim]:
+        return list(self._on_node.get(node, {}).values())
+
+    def is_raw(self, namespace: str, name: str) -> bool:
+        """Whether a pod has its devices through no claim that holds them."""
+        pod = self.pods.items.get(f"{namespace}/{name}")
+        claim = self.claims.items.get(pod.claim) if pod else None
+        return not (pod and (pod.ended or (claim and claim.status.holds)))
+
+    def gpu_class(self, name: str) -> GpuClass:
+        if (item := self.classes.items.get(name)) is None:
+            raise InputError(f"there is no GPUClass {name}", remedy="choose one from kubectl get gpuclasses")
+        try:
+            return item.read()
+        except InputError as error:
+            raise error.within(f"GPUClass {name}") from error
