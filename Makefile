@@ -11,9 +11,11 @@ demo: .venv/runtime-installed
 test: .venv/dev-installed
 	$(BIN)/python -m tests.lanes $(LANES) -- $(ARGS)
 
+# PARTS="latency fleet:1000:vfs" picks parts.
 bench: .venv/dev-installed
-	$(BIN)/python -m tests.lab.install cluster
-	$(BIN)/python -m tests.lab.enter $(BIN)/python -m benchmarks.registration
+	$(BIN)/python -m compileall -q agent
+	$(BIN)/python -m tests.lab.install
+	$(BIN)/python -m tests.lab.enter $(BIN)/python -m benchmarks $(PARTS)
 
 lint: .venv/dev-installed check-generated
 	$(BIN)/ruff check .

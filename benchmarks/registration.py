@@ -1,15 +1,14 @@
-"""How long after a real kubelet's socket appears all pools are registered again. Runs in the lab."""
+"""How long after a real kubelet's socket appears all pools are registered again."""
 
-import statistics
-import tempfile
 from datetime import datetime
 from pathlib import Path
 
+from benchmarks.common import eight_pools, report_times
 from tests.lab.control_plane import ControlPlane
 from tests.lab.node import LocalNode
 from tests.lab.wait import until
 from tests.support.machine import SimulatedHost
-from tests.support.manifests import policy, write
+from tests.support.manifests import write
 from tests.support.programs import Daemons
 
 POOLS, RESTARTS = 8, 20
@@ -23,8 +22,7 @@ def registrations(agent):
 
 def measure(place):
     (place / "policies").mkdir()
-    pools = (policy(f"p{i}", f"ens1f{i % 2}#{i // 2 * 16}-{i // 2 * 16 + 15}", 64) for i in range(POOLS))
-    write(place / "policies/all.json", *pools)
+    write(place / "policies/all.json", *eight_pools())
     with ControlPlane(place / "lab") as plane, LocalNode(plane) as node, Daemons(place, quiet=True) as daemons:
         agent = daemons.start("agent", *SimulatedHost(place / "host").arguments, "--config-dir", place / "policies")
         until(lambda: len(registrations(agent)) == POOLS)
@@ -35,7 +33,5 @@ def measure(place):
             yield registrations(agent)[-1] - SOCKET.stat().st_mtime
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        delays = [1000 * seconds for seconds in measure(Path(name))]
-    print(f"{POOLS} pools, {RESTARTS} restarts: median {statistics.median(delays):.0f} ms, worst {max(delays):.0f} ms")
+def main(place):
+    report_times(f"kubelet's socket, to {POOLS} pools registered", list(measure(place)), 500)

@@ -145,7 +145,6 @@ class InterfaceStatus(InterfaceIdentity, frozen=True, kw_only=True):
     numa_node: int | None = None
     externally_managed: bool = False
     virtual: Annotated[bool, Meta(description="A virtual machine's NIC, which is its own only VF.")] = False
-    eswitch: Annotated[bool, Meta(description="Its driver has an eswitch mode.")] = False
     bridge: NodeBridge | None = None
     iommu: bool = False
     rdma: bool = False

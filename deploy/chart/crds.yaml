@@ -829,9 +829,6 @@ spec:
                     virtual:
                       description: A virtual machine's NIC, which is its own only VF.
                       type: boolean
-                    eswitch:
-                      description: Its driver has an eswitch mode.
-                      type: boolean
                     bridge:
                       type: object
                       properties:

@@ -40,7 +40,9 @@ _subnets = itertools.count()
 class ControlPlane:
     """Keeps its data, credentials and logs in `dir`."""
 
-    def __init__(self, dir):
+    def __init__(self, dir, *, bare=False):
+        """A `bare` one has no scheduler and no controller manager."""
+        self._bare = bare
         self.dir = Path(dir).resolve()
         # Also the address of the "kubernetes" Service, so pods reach the API server without kube-proxy.
         self.address = f"198.18.{next(_subnets)}.1"
@@ -65,6 +67,9 @@ class ControlPlane:
             self.start_api()
             for user in USERS:
                 self._write_kubeconfig(user)
+            if self._bare:
+                self._cleanup = stack.pop_all()
+                return self
             scheduler = self._start_client("kube-scheduler")
             stack.callback(scheduler.kill)
             manager = self._start_client(
@@ -112,6 +117,10 @@ class ControlPlane:
             "--audit-log-maxsize=10000",
         )
         until(self._api_is_ready, 90, "the API server")
+
+    @property
+    def api_pid(self):
+        return self._api_server.pid
 
     def stop_api(self):
         """Abruptly: a graceful stop waits up to a minute for watches to end."""

@@ -22,13 +22,15 @@ class Connection:
         self.options = self.plugin.GetDevicePluginOptions(pb.Empty(), timeout=10)
         self.stream = self.plugin.ListAndWatch(pb.Empty())
         self.lists = []
+        self.arrived = threading.Event()
         self.open = True
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self):
         try:
             for message in self.stream:
-                self.lists.append(list(message.devices))
+                self.lists.append(message.devices)
+                self.arrived.set()
         except grpc.RpcError:
             pass
         self.open = False
