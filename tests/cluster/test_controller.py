@@ -52,6 +52,7 @@ def test_the_examples_apply_and_what_kubectl_prints_can_be_planned(cluster, host
     cluster.start_controller()
     cluster.control_plane.kubectl("apply", "-n", cluster.namespace, "-f", "examples")
     cluster.expect_policy("dpdk", "NoMatch")
+    until(lambda: ready(cluster.get("SriovNetwork", "data")).get("reason", "Invalid").count("Invalid") == 0)
     kinds = "sriovnetworknodepolicies,sriovoperatorconfigs,sriovnetworkpoolconfigs"
     printed = cluster.control_plane.kubectl(
         "get", kinds, "-n", cluster.namespace, "-o", "yaml", "--show-managed-fields"
