@@ -34,9 +34,9 @@ class GpuClass(Model, frozen=True, kw_only=True):
     node_selector: dict[str, str] = {}
     max_count: Annotated[Annotated[int, Meta(ge=1)] | None, Meta(description="The most in one claim.")] = None
     tolerations: Annotated[tuple[Toleration, ...], Meta(description="For its claims, and for their pods.")] = ()
-    on_cordon: Annotated[Literal["Move", "Stay"], Meta(description="What an idle claim on a cordoned node does.")] = (
-        "Move"
-    )
+    on_cordon: Annotated[
+        Literal["Move", "Stay"], Meta(description="What an idle claim does if its node is cordoned or tainted.")
+    ] = "Move"
 
 
 class ClassStatus(Model, frozen=True, kw_only=True):

@@ -2519,7 +2519,7 @@ spec:
                     tolerationSeconds:
                       type: integer
               onCordon:
-                description: What an idle claim on a cordoned node does.
+                description: What an idle claim does if its node is cordoned or tainted.
                 enum:
                 - Move
                 - Stay

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -178,7 +179,11 @@ def test_an_idle_claim_keeps_its_cards_from_a_policy_and_is_lost_only_to_a_fault
     cluster.expect_policy("whole")
     [card] = (each["pciAddress"] for each in cluster.state()["spec"]["gpus"])
     host.machine.tamper("xid", card, "79")
+    until(lambda: cluster.status()["pools"][0]["healthy"] == 0)
+    with suppress(ApiError):  # A user that arrives now must not pin the claim to the dead card. Later, it is refused.
+        cluster.api.create(user("restarted", "idle"))
     expect(cluster, "idle", "Lost")
+    cluster.end_pod("restarted")
     until(lambda: ["end" in each for each in records(cluster, "idle")] == [True])
     cluster.apply(gpus("whole", 0, 5))
     expect(cluster, "idle", "Bound")
@@ -255,13 +260,17 @@ def test_placement_packs_and_respects_taints_cordons_and_budgets_and_moves_idle_
     until(lambda: sorted(expect(cluster, name, "Bound")["nodeName"] for name in "ac") == ["large", "small"])
     api.patch("Node", "small", {"spec": {"unschedulable": True}})
     assert moved("a", "large") and moved("c", "large")
+    api.patch("Node", "small", {"spec": {"unschedulable": None}})
+    api.patch("Node", "large", {"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}})
+    assert moved("a", "small")
     report(cluster, "tainted", 2, "Unknown")
     expect(cluster, "d", "Lost")
     report(cluster, "tainted", 2)
     assert moved("d", "tainted")
     until(
         lambda: (
-            [("end" in each, each["nodeName"]) for each in records(cluster, "a")] == [(True, "small"), (False, "large")]
+            [("end" in each, each["nodeName"]) for each in records(cluster, "a")]
+            == [(True, "small"), (True, "large"), (False, "small")]
         )
     )
 
@@ -306,9 +315,13 @@ def test_kubevirt_installed_later(cluster, node, host):
     api.patch(VMI, "machine", {"status": {"phase": "Succeeded"}}, subresource="status")
     expect(cluster, "vm", "Bound")
 
+    api.create({"apiVersion": "kubevirt.io/v1", "kind": "KubeVirt", "metadata": {"name": "bare"}, "spec": {}})
+    until(lambda: api.get("KubeVirt", "bare")["spec"])
     api.delete("GPUClaim", "vm")
     cluster.delete("vms")
     until(lambda: api.get("KubeVirt", "kubevirt")["spec"] == spec, 60)
+    until(lambda: api.get("KubeVirt", "bare")["spec"] == {"configuration": {}})
+    api.delete("KubeVirt", "bare")
     api.delete(VMI, "machine")
     api.delete("KubeVirt", "kubevirt")
 

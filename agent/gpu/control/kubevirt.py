@@ -15,6 +15,7 @@ from agent.kube.services import Cluster, Service
 
 KUBEVIRTS = Resource(api_version="kubevirt.io/v1", name="KubeVirt", plural="kubevirts")
 OURS = "rootport.dev/host-devices"  # The entries that we wrote.
+_MADE = "rootport.dev/made-host-devices"  # The field was absent before that.
 _LISTS = {"pci": ("pciHostDevices", "pciVendorSelector"), "mdev": ("mediatedDevices", "mdevNameSelector")}
 _DEBOUNCE_SECONDS = 1
 
@@ -59,15 +60,16 @@ def _patch(item: _KubeVirt, offered: Iterable[tuple[str, str]]) -> Json:
     written: list[Json] = []
     with suppress(msgspec.DecodeError):
         written = msgspec.json.decode(item.metadata.annotations.get(OURS, "[]"), type=list[Json])
-    permitted = (item.spec.get("configuration") or {}).get("permittedHostDevices") or {}
+    field = (item.spec.get("configuration") or {}).get("permittedHostDevices")
+    permitted = field or {}
     old = {name: permitted.get(name) or [] for name, _ in _LISTS.values()}
     theirs = {each.get("resourceName") for entries in old.values() for each in entries if each not in written}
     ours: dict[str, list[Json]] = {name: [] for name in old}
     for resource, device in offered:
         kind, _, selector = device.partition(":")
         if resource not in theirs and kind in _LISTS:
-            name, field = _LISTS[kind]
-            ours[name].append({field: selector, "resourceName": resource, "externalResourceProvider": True})
+            name, key = _LISTS[kind]
+            ours[name].append({key: selector, "resourceName": resource, "externalResourceProvider": True})
     changes = {}
     for name, entries in old.items():
         kept = [each for each in entries if each not in written or each in ours[name]]
@@ -77,5 +79,10 @@ def _patch(item: _KubeVirt, offered: Iterable[tuple[str, str]]) -> Json:
     if not changes and record == written:
         return {}
     annotation = msgspec.json.encode(record).decode() if record else None
-    metadata = {"resourceVersion": item.metadata.resource_version, "annotations": {OURS: annotation}}
-    return {"metadata": metadata} | ({"spec": {"configuration": {"permittedHostDevices": changes}}} if changes else {})
+    # To KubeVirt, an empty field permits nothing, and an absent one everything.
+    made = field is None or _MADE in item.metadata.annotations
+    emptied = made and not record and not any((permitted | changes).values())
+    annotations = {OURS: annotation, _MADE: "true" if made and record else None}
+    metadata = {"resourceVersion": item.metadata.resource_version, "annotations": annotations}
+    spec = {"configuration": {"permittedHostDevices": None if emptied else changes}}
+    return {"metadata": metadata} | ({"spec": spec} if changes else {})

@@ -19,7 +19,7 @@ from agent.kube.pods import Pod, pinned_to, pods_on
 from agent.kube.queue import WorkQueue
 from agent.kube.services import Cluster, Service
 
-VALIDATED = "Validated"
+VALIDATED, VALIDATION_POD = "Validated", "rootport-validate-"
 _LABEL, _NODE = "rootport.dev/validation", "rootport.dev/node"
 _DEFERRED_SECONDS = 5  # No event of ours says that a pod has ended.
 _RETRY_SECONDS = 30
@@ -76,7 +76,7 @@ class Validation(Service):
             for each in status.conditions
         )
         concluded = old is not None and old.reason in _RESULTS and old.message.startswith(f"configuration {mark}")
-        name = f"rootport-validate-{mark}{drivers}"
+        name = f"{VALIDATION_POD}{mark}{drivers}"
         if concluded and not settled:
             return  # Which driver it has is not known now.
         pod = self._pods.items.get(name)

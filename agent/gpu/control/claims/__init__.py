@@ -89,7 +89,8 @@ class Claims(Service):
             self._binding = None
         for record in self._records.orphans({claim.metadata.uid for claim in objects.claims.items.values()}):
             await self._alone(record.metadata, self._records.close(record, timestamp()))
-        capacity, known = Capacity(objects, self._leaving), users.by_claim(objects)
+        known = users.by_claim(objects)
+        capacity = Capacity(objects, self._leaving, {key for key, each in known.items() if each.running()})
         # A lost claim goes before a new one, and one that does not fit holds up no smaller one.
         for key, claim in sorted(objects.claims.items.items(), key=lambda item: _rank(item[1])):
             await self._alone(claim.metadata, self._claim(key, capacity, known.get(key, users.Users())))
@@ -100,19 +101,20 @@ class Claims(Service):
         """One tenant's trouble stops no other."""
         try:
             await work
-        except ApiError as error:
-            if error.status == 0 or error.status >= 500:
+        except Exception as error:
+            status = error.status if isinstance(error, ApiError) else 500
+            if status == 0 or (status >= 500 and self._binding):  # It may have been written.
                 raise
             self._binding = None
-            if not error.is_stale:
+            if status not in (404, 409):
                 log.warning("%s: %s", "/".join(filter(None, (about.namespace, about.name))), error)
-            self._queue.add_after(_PASS, _GAP_SECONDS if error.status == 409 else _RETRY_SECONDS)
+            self._queue.add_after(_PASS, _GAP_SECONDS if status == 409 else _RETRY_SECONDS)
 
     async def _claim(self, key: str, capacity: Capacity, using: users.Users) -> None:
         claims = self._objects.claims
         if (claim := claims.items.get(key)) is None:
             return
-        if claim.metadata.deletion_timestamp and not using.hold_up_deletion(claim.status.attached_to):
+        if claim.metadata.deletion_timestamp and not using.running():
             if CLAIM_FINALIZER in claim.metadata.finalizers:
                 await self._records.finish(claim)
                 await _protect(claims, claim.metadata, CLAIM_FINALIZER, wanted=False)

@@ -1,7 +1,7 @@
 """What each node has and has promised, and what each namespace may still take. It lasts for one pass."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import msgspec
 
@@ -37,7 +37,9 @@ def _admits(node: Node, spec: GpuClass) -> bool:
 
 
 class Capacity:
-    def __init__(self, objects: Objects, leaving: Mapping[str, frozenset[str]]) -> None:
+    def __init__(self, objects: Objects, leaving: Mapping[str, frozenset[str]], running: Container[str]) -> None:
+        """`running` has the keys of the claims that have a pod past its gate."""
+        self._running = running
         self.objects = objects
         self._leaving = leaving
         self._promised = Counter[tuple[str, str]]()  # By node and resource.
@@ -116,8 +118,12 @@ class Capacity:
     def is_ready(self, node: str) -> bool:
         return node in self.objects.nodes.items and self.objects.nodes.items[node].ready
 
-    def is_cordoned(self, node: str) -> bool:
-        return node in self.objects.nodes.items and self.objects.nodes.items[node].spec.unschedulable
+    def admits(self, node: str, spec: GpuClass) -> bool:
+        return node in self.objects.nodes.items and _admits(self.objects.nodes.items[node], spec)
+
+    def is_idle(self, claim: Claim) -> bool:
+        """One whose user has yet to pass the gate can still move."""
+        return self.objects.claims.key(claim.metadata) not in self._running
 
     def can_return(self, claim: Claim) -> bool:
         """For a lost claim whose pod still runs, and so counts as one with no claim."""
@@ -139,11 +145,9 @@ class Capacity:
         if not self.is_ready(node):
             return True
         lacking = self._promised[node, resource] - self._usable(node, resource)
-        if lacking <= 0 or claim.status.phase == "Attached" or self._is_our_doing(node):
+        if lacking <= 0 or not self.is_idle(claim) or self._is_our_doing(node):
             return False
-        idle = (
-            c for c in self.objects.claims_on(node) if (c.status.phase, c.status.resource_name) == ("Bound", resource)
-        )
+        idle = (c for c in self.objects.claims_on(node) if c.status.resource_name == resource and self.is_idle(c))
         age = (claim.status.bound_at, claim.metadata.uid)
         return lacking > sum(c.spec.count for c in idle if (c.status.bound_at, c.metadata.uid) > age)
 

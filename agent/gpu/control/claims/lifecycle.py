@@ -59,9 +59,9 @@ def _bound(status: ClaimStatus, node: str, resource: str) -> tuple[ClaimStatus, 
 
 
 def _hold(claim: Claim, capacity: Capacity, options: Options) -> tuple[ClaimStatus, Verdict]:
-    status, idle = claim.status, claim.status.phase == "Bound"
+    status, idle = claim.status, capacity.is_idle(claim)
     if not capacity.is_short(claim):
-        moved = _elsewhere(claim, capacity, cordon=True) if idle and capacity.is_cordoned(status.node_name) else None
+        moved = _elsewhere(claim, capacity, cordon=True) if idle else None
         return moved or (replace(status, short_since=""), _RESERVED)
     status = replace(status, short_since=status.short_since or timestamp())
     if _left(status.short_since, options.lost_seconds) > 0:
@@ -78,7 +78,9 @@ def _elsewhere(claim: Claim, capacity: Capacity, *, cordon: bool = False) -> tup
         spec = capacity.objects.gpu_class(claim.spec.class_name)
     except InputError:
         return None
-    node = "" if cordon and spec.on_cordon == "Stay" else capacity.choose(claim, spec)
+    if cordon and (spec.on_cordon == "Stay" or capacity.admits(claim.status.node_name, spec)):
+        return None
+    node = capacity.choose(claim, spec)
     return _bound(claim.status, node, spec.resource_name) if node else None
 
 

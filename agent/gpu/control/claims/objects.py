@@ -6,6 +6,7 @@ from agent.core.errors import InputError
 from agent.core.meta import Json, Metadata, Model, Object, Resource, plain
 from agent.gpu.api import API
 from agent.gpu.claims import CLAIM, CLAIM_LABEL, CLASS, GATE, ClaimStatus, ClassStatus, GpuClaim, GpuClass, User
+from agent.gpu.control.validation import VALIDATION_POD
 from agent.kube.cache import Cache
 from agent.kube.client import NAMESPACES, PODS
 from agent.kube.services import Cluster
@@ -78,6 +79,7 @@ class Workload(Object, frozen=True, kw_only=True):
 class Objects:
     def __init__(self, cluster: Cluster, *, enabled: bool) -> None:
         self.client = client = cluster.client
+        self._namespace = cluster.namespace
         self.nodes, self.states = cluster.nodes, cluster.states[API.name]
         self.classes, self.claims = Cache(client, CLASS, Class), Cache(client, CLAIM, Claim)
         self.pods = Cache(client, PODS, Workload, labels=CLAIM_LABEL)
@@ -99,6 +101,8 @@ class Objects:
 
     def is_raw(self, namespace: str, name: str) -> bool:
         """Whether a pod has its devices through no claim that holds them."""
+        if namespace == self._namespace and name.startswith(VALIDATION_POD):  # Ours, and soon gone.
+            return False
         pod = self.pods.items.get(f"{namespace}/{name}")
         claim = self.claims.items.get(pod.claim) if pod else None
         return not (pod and (pod.ended or (claim and claim.status.holds)))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,30 +14,61 @@ from agent.gpu.control import Inventory
 from agent.gpu.control.claims.objects import Claim, Objects
 from agent.kube.objects import State
 
+Cards = Mapping[str, GpuSpec]
+
 
 def _essence(spec: GpuSpec | None) -> GpuSpec | None:
-    return spec and replace(
-        spec,
-        policy="",
-        policies=(),
-        disruption=None,
-        named=False,
-        device_list_strategy=None,
-        fail_requests_greater_than_one=False,
+    return spec and replace(spec, policy="", policies=(), disruption=None, named=False, device_list_strategy=None)
+
+
+def _units(spec: GpuSpec, resource: str) -> int:
+    """Of a card's parts and shares, those that are this resource."""
+    name = resource.removesuffix(".shared")
+    given = (
+        n
+        for p, n in (spec.mig or {}).items()
+        if spec.naming == "single" or name.endswith(f"/mig-{p.replace('+', '.')}")
     )
+    return (1 if spec.mig is None else sum(given)) * (spec.replicas or 1)
 
 
-def _survives(old: GpuSpec, new: GpuSpec | None, resource: str) -> bool:
-    """Whether the card goes on giving at least as much of the resource."""
-    if new is None:
-        return False
-    if old.mig and new.mig and all(new.mig.get(p, 0) >= n for p, n in old.mig.items() if _gives(old, p, resource)):
-        new = replace(new, mig=old.mig)
-    return _essence(replace(new, replicas=min(new.replicas, old.replicas))) == _essence(old)
+def _left(old: GpuSpec, new: GpuSpec | None, resource: str, sound: int, largest: int) -> int:
+    """How many of its `sound` devices a card goes on giving, on no worse terms."""
+    if new is None or (new.replicas or 1) > (old.replicas or 1) or (old.mig is None) != (new.mig is None):
+        return 0
+    if largest > 1 and new.fail_requests_greater_than_one > old.fail_requests_greater_than_one:
+        return 0
+    if old.naming == "single" and (old.mig or {}).keys() != (new.mig or {}).keys():
+        return 0
+    same = replace(
+        new, mig=old.mig, replicas=old.replicas, fail_requests_greater_than_one=old.fail_requests_greater_than_one
+    )
+    if _essence(same) != _essence(old):
+        return 0
+    return min(sound, sound * _units(new, resource) // max(_units(old, resource), 1))
 
 
-def _gives(spec: GpuSpec, profile: str, resource: str) -> bool:
-    return spec.naming == "single" or resource.removesuffix(".shared").endswith(f"/mig-{profile.replace('+', '.')}")
+def _needed(
+    resource: str, claims: Sequence[Claim], old: Cards, new: Cards, state: State[Any] | None, objects: Objects
+) -> Iterator[str]:
+    """The cards that must stay as they are for one resource's claims."""
+    inventory: Inventory = (state and state.status) or Inventory()
+    count, largest = sum(claim.spec.count for claim in claims), max(claim.spec.count for claim in claims)
+    pool = next((each for each in inventory.pools if each.resource == resource), None)
+    given = [each for each in inventory.allocations if each.resource == resource and not each.problem]
+    raw = Counter(each.card for each in given if objects.is_raw(each.namespace, each.name))
+    used = Counter(each.card for each in given) - raw
+    # A card that is already on its way to another spec may not be there afterwards.
+    changing = {change.card for change in inventory.changes} | (set() if state and state.answered else set(old))
+    sound = {each.card: 0 if each.card in changing else each.sound for each in (pool.cards if pool else ())}
+    short = not pool or pool.devices < count  # As just after a boot, when any card may be the one.
+    left = {card: _left(old[card], new.get(card), resource, sound[card], largest) for card in sound.keys() & old.keys()}
+    staying = sum(max(0, n - raw[card]) for card, n in left.items())
+    losing = (c for c in old if (c in sound or short) and _left(old[c], new.get(c), resource, 1000, largest) < 1000)
+    for card in sorted(losing, key=lambda card: (-used[card], -sound.get(card, 0), card)):
+        if staying < count:
+            yield card
+            staying += max(0, sound.get(card, 0) - raw[card]) - max(0, left.get(card, 0) - raw[card])
 
 
 def protect(
@@ -46,28 +77,12 @@ def protect(
     """The spec with those cards as they are now; and the cards that do change."""
     assert isinstance(compiled.spec, Spec)
     old, new = ({gpu.pci_address: gpu for gpu in spec.gpus} for spec in (current, compiled.spec))
-    inventory: Inventory = (state and state.status) or Inventory()
-    promised, held = Counter[str](), {}
-    for claim in claims:
-        promised[claim.status.resource_name] += claim.spec.count
-    for resource, count in promised.items():
-        pool = next((each for each in inventory.pools if each.resource == resource), None)
-        sound = Counter({each.card: each.sound for each in pool.cards} if pool else {})
-        sound.subtract(
-            a.card
-            for a in inventory.allocations
-            if a.resource == resource and not a.problem and objects.is_raw(a.namespace, a.name)
-        )
-        # Cards that are already on their way to another spec will not be there. Just after a boot, none may be.
-        changing = {change.card for change in inventory.changes} | (set() if state and state.answered else set(old))
-        losing = [card for card in old if not _survives(old[card], new.get(card), resource)]
-        losing = [card for card in losing if card in sound or not pool or pool.devices < count]
-        staying = sum(n for card, n in sound.items() if card not in losing and card not in changing)
-        names = [f"{c.metadata.namespace}/{c.metadata.name}" for c in claims if c.status.resource_name == resource]
-        for card in sorted(losing, key=lambda card: (card not in held, -sound[card], card)):
-            if staying < count:
-                held[card] = f"{card} stays as it is, for GPUClaim {', '.join(some(sorted(names), 3))}"
-                staying += sound[card] * (card not in changing)
+    held: dict[str, str] = {}
+    for resource in sorted({claim.status.resource_name for claim in claims}):
+        own = [claim for claim in claims if claim.status.resource_name == resource]
+        names = ", ".join(some(sorted(f"{claim.metadata.namespace}/{claim.metadata.name}" for claim in own), 3))
+        for card in list(_needed(resource, own, old, new | {card: old[card] for card in held}, state, objects)):
+            held[card] = f"{card} stays as it is, for GPUClaim {names}"
     outcomes = dict(compiled.outcomes)
     for card, note in held.items():
         for name in {*old[card].policies, *(new[card].policies if card in new else ())} & outcomes.keys():

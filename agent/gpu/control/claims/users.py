@@ -40,10 +40,6 @@ class Users:
     def keep(self, user: User | None) -> bool:
         return user in self._all()
 
-    def hold_up_deletion(self, user: User | None) -> bool:
-        """A pod that is still at the gate has no GPU, and now never gets one."""
-        return self.running() or any(vmi.user(VMIS) == user for vmi in self.vmis)
-
     def to_release(self, status: ClaimStatus) -> Workload | None:
         """Whatever the status says, two pods are never past the gate at once."""
         if status.phase != "Attached" or status.short_since or self.running():

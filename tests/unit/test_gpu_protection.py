@@ -1,0 +1,63 @@
+"""Which cards a policy change must leave to claims."""
+
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from agent.core.family import Compiled
+from agent.gpu.api import GpuSpec, Spec
+from agent.gpu.control import Inventory
+from agent.gpu.control.claims.objects import Claim
+from agent.gpu.control.claims.protection import protect
+from agent.kube.objects import State
+
+GPU, SMALL = "nvidia.com/gpu", "nvidia.com/mig-1g.10gb"
+SLICED = {"mig": {"1g.10gb": 4}}
+
+
+@pytest.mark.parametrize(
+    ("resource", "each", "count", "old", "new", "held"),
+    [
+        (GPU, 1, 1, {}, None, "b"),
+        (GPU, 1, 2, {}, SLICED, "ab"),
+        (GPU, 1, 2, {}, {"policy": "renamed"}, ""),
+        (GPU, 1, 1, {}, {"replicas": 4}, "b"),
+        (GPU, 8, 8, {"replicas": 8}, {"replicas": 4}, ""),
+        (GPU, 8, 9, {"replicas": 8}, {"replicas": 4}, "b"),
+        (GPU, 2, 2, {"replicas": 2}, {"replicas": 2, "fail_requests_greater_than_one": True}, "b"),
+        (SMALL, 4, 8, SLICED, {"mig": {"1g.10gb": 4, "3g.40gb": 1}}, ""),
+        (SMALL, 4, 4, SLICED, {"mig": {"1g.10gb": 2, "3g.40gb": 1}}, ""),
+        (SMALL, 4, 5, SLICED, {"mig": {"7g.80gb": 1}}, "ab"),
+    ],
+)
+def test_two_cards_of_which_a_claims_pod_has_the_second(resource, each, count, old, new, held):
+    def spec(fields):
+        common = {"policy": "p", "mode": "container"}
+        return Spec(gpus=() if fields is None else tuple(GpuSpec(pci_address=card, **common | fields) for card in "ab"))
+
+    pool = {
+        "resource": resource,
+        "devices": 2 * each,
+        "healthy": 2 * each,
+        "cards": [{"card": c, "sound": each} for c in "ab"],
+    }
+    status = {
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "pools": [pool],
+        "allocations": [{"device": "d", "resource": resource, "card": "b", "policy": "p"}],
+    }
+    state = msgspec.convert({"metadata": {"name": "n"}, "status": status}, State[Inventory])
+    claim = {
+        "metadata": {"name": "c"},
+        "spec": {"className": "x", "count": count},
+        "status": {"resourceName": resource},
+    }
+    objects = SimpleNamespace(is_raw=lambda namespace, name: False)
+    result, _ = protect(
+        Compiled(spec=spec(new), outcomes={}), spec(old), state, [msgspec.convert(claim, Claim)], objects
+    )
+    assert "".join(note[0] for note in result.spec.held_back) == held
+    assert [gpu for gpu in result.spec.gpus if gpu.pci_address in held] == [
+        g for g in spec(old).gpus if g.pci_address in held
+    ]
