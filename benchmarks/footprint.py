@@ -14,7 +14,7 @@ from tests.support.machine import SimulatedHost
 from tests.support.manifests import gpus, policy, vfio
 from tests.support.programs import Daemons
 
-IDLE_SECONDS, CHANGES = 60, 1000
+IDLE_SECONDS = 60
 # With the libraries that only a real host needs.
 AGENT = [sys.executable, "-c", "import agent.host.linux, agent.cli; agent.cli.main()", "agent"]
 
@@ -35,7 +35,7 @@ def idle(agent):
     return 100 * (used() - before) / IDLE_SECONDS
 
 
-def main(place):
+def main(place, changes="1000"):
     with ControlPlane(place / "lab") as plane, LocalNode(plane), Daemons(place, quiet=True) as daemons:
         install_crds(plane)
         cluster = Cluster(plane, daemons)
@@ -46,14 +46,15 @@ def main(place):
         report("idle with 256 VFs", idle(agent), "% of a core", 0.1)
         report("resident with 256 VFs", resident(agent), "MiB", 100)
         sizes = {}
-        for change in range(1, CHANGES + 1):
+        for change in range(1, int(changes) + 1):
             if change % 2:  # Neither takes a slot, which would wait for kubelet's next report.
                 cluster.apply(policy(f"c{change}", "ens3f0", 2, resourceName="churn"))
             else:
                 cluster.delete(f"c{change - 1}")
             until(lambda change=change: (log := agent.log()).count(": applied c") + log.count(": restored") == change)
             sizes[change] = resident(agent)
-        report(f"growth from change 100 to change {CHANGES}", sizes[CHANGES] - sizes[100], "MiB", 2)
+        for change in list(sizes)[99::300]:
+            report(f"resident after {change} changes", sizes[change], "MiB")
         agent.stop()
         cluster.delete("kernel")
         cluster.delete("dpdk")

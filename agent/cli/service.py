@@ -1,6 +1,7 @@
 """What both daemons do for whoever runs them: logs, signals, systemd, metrics and health."""
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -43,7 +44,7 @@ def run(
         async with AsyncExitStack() as stack:
             if address:
                 await stack.enter_async_context(_endpoints(*address, vitals))
-            await stack.enter_async_context(background(_report_to_systemd(vitals)))
+            await stack.enter_async_context(background(_report_to_systemd(vitals), _freeze(vitals)))
             await work(vitals)
 
     async def main() -> None:
@@ -56,6 +57,13 @@ def run(
             await task
 
     asyncio.run(main())
+
+
+async def _freeze(vitals: Vitals) -> None:
+    """Most objects are the modules'. Walking them would stall the loop for 50 ms at every full collection."""
+    await vitals.ready.wait()
+    gc.collect()
+    gc.freeze()
 
 
 async def _report_to_systemd(vitals: Vitals) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -149,7 +149,7 @@ class ControlFamily(Protocol):
 
 
 class NodeFamily(Protocol[Card, Spec, Record]):
-    """`observe` and `apply` block, and run on the card's own thread. The other card methods are pure."""
+    """`observe`, `glance` and `apply` block, and run on the card's own thread. The other card methods are pure."""
 
     api: FamilyApi
     spec_type: type[Spec]
@@ -158,6 +158,10 @@ class NodeFamily(Protocol[Card, Spec, Record]):
     def claims(self, function: PciFunction) -> bool: ...
 
     def observe(self, function: PciFunction) -> Card: ...
+
+    def glance(self, card: Card, signals: Container[object]) -> Card | None:
+        """The card with any fault that a few reads show, if `observe` is slow. None if they show no new one."""
+        return None
 
     def describe(self, card: Card, spec: Spec | None) -> Json:
         """The card's entry in the status."""

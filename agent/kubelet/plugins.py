@@ -42,7 +42,7 @@ class Plugins:
         self._use_cdi = self._write_cdi = False
         self._endpoints: dict[str, Endpoint] = {}
         self._files: dict[str, tuple[FileSet, FileSet]] = {}
-        self._written: dict[str, tuple[Pool, bool]] = {}
+        self._written: dict[str, object] = {}  # What each pool's files were made from.
         self._file_problems: dict[str, str] = {}
         self._tasks: asyncio.TaskGroup | None = None
         self._kubelet: object = None
@@ -126,7 +126,8 @@ class Plugins:
     def _write_files(self, pool: Pool) -> bool:
         """Whether the CDI spec is in place."""
         resource, cdi_written = pool.resource, False
-        if self._written.get(resource) == (pool, self._write_cdi):
+        devices = [(each.id, each.nodes, each.mounts, each.network_info) for each in pool.devices.values()]
+        if self._written.get(resource) == (source := (devices, pool.mounts, pool.cdi, pool.cdi_kind, self._write_cdi)):
             return True
         self._written.pop(resource, None)
         cdi, device_info = self._files.setdefault(resource, (FileSet(0o644), FileSet(0o444)))
@@ -144,7 +145,7 @@ class Plugins:
                 self._retry.cancel()
             self._retry = asyncio.get_running_loop().call_later(_FILE_RETRY_SECONDS, self._refresh)
         else:
-            self._written[resource] = (pool, self._write_cdi)
+            self._written[resource] = source
             if self._file_problems.pop(resource, None):
                 self._on_change()
         return cdi_written

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import grpc
@@ -14,6 +15,14 @@ from agent.core.metrics import ALLOCATE
 from agent.kubelet.stubs import deviceplugin_pb2 as pb
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+
+@lru_cache(4096)
+def _listed(device_id: str, healthy: bool, numa_node: int | None) -> bytes:
+    """One device's part of a list. Protobuf messages can be joined, which is far quicker than building them."""
+    topology = None if numa_node is None else pb.TopologyInfo(nodes=[pb.NUMANode(ID=numa_node)])
+    device = pb.Device(ID=device_id, health="Healthy" if healthy else "Unhealthy", topology=topology)
+    return pb.ListAndWatchResponse(devices=[device]).SerializeToString()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -36,18 +45,12 @@ class Offer:
         return "it is being reconfigured" if device_id in self.withdrawn else self.pool.devices[device_id].problem
 
     def listing(self) -> pb.ListAndWatchResponse:
-        return pb.ListAndWatchResponse(
-            devices=[
-                pb.Device(
-                    ID=device.id,
-                    health="Unhealthy" if device.problem and device.id not in self.shielded else "Healthy",
-                    topology=None
-                    if device.numa_node is None
-                    else pb.TopologyInfo(nodes=[pb.NUMANode(ID=device.numa_node)]),
-                )
+        return pb.ListAndWatchResponse.FromString(
+            b"".join(
+                _listed(device.id, not device.problem or device.id in self.shielded, device.numa_node)
                 for device in self.pool.devices.values()
                 if device.id not in self.withdrawn or device.id in self.shielded
-            ]
+            )
         )
 
 

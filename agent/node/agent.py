@@ -54,7 +54,7 @@ class Agent:
     async def running(self) -> AsyncIterator[None]:
         """Holds the host's lock and keeps every card at its spec. Until told otherwise, that is its saved one."""
         with host_lock(Path(self._host.locate(LOCK))):
-            self.journal = Journal(self.store.directory)
+            self.journal = Journal(self.store.directory, self._report)
             context = Context(
                 options=self._options,
                 store=self.store,
@@ -133,6 +133,7 @@ class Agent:
                 for address, owner in (await self._scan()).items():
                     for cards in self.families:
                         cards.found(address, owner[1] if owner and owner[0] is cards.family else None)
+                self._report()
 
     async def _scan(self) -> dict[str, bus.Owned | None]:
         self._rescan.clear()
@@ -143,6 +144,7 @@ class Agent:
     def _on_signal(self, signal: Signal) -> None:
         executors = (executor for cards in self.families for executor in cards.executors.values())
         if owner := next((executor for executor in executors if signal in executor.card.signals), None):
+            owner.card.heard.add(signal)
             owner.wake.set()
         elif not isinstance(signal, int):
             self._suspects = None if signal is None or self._suspects is None else self._suspects | {signal}

@@ -24,6 +24,7 @@ from agent.node.occupancy import Occupancy
 from agent.node.saved import SavedCard, Store
 
 T = TypeVar("T")
+_HEAD_START_SECONDS = 0.01  # For the new list, before the whole reading competes with it for the interpreter.
 _ROUNDS = 4  # A step may show what the next must be: a driver, a mode, instances, and then their nodes.
 
 
@@ -82,6 +83,7 @@ class Card:
         self.looked = False
         self.pausing_monitors = False  # For the step that is being made, and until the card's last one.
         self.signals: frozenset[str | int] = frozenset()
+        self.heard: set[object] = set()  # Signals since the last pass.
         self.devices: list[Device] = []
         self.withdrawn: frozenset[str] = frozenset()
         self._context = context
@@ -129,9 +131,23 @@ class Card:
         old, self.saved = self.saved, new
         if new.applied != old.applied and self.now is not None:
             self._entry = self.family.describe(self.now, new.applied)
+        self._context.report()
+
+    async def glance(self) -> None:
+        """Tells kubelet of a fault without waiting for a reading of every device."""
+        heard, self.heard = self.heard, set()
+        serving = self.devices and self._served == self.saved.applied and not (self.error or self.saved.changing)
+        if heard and serving and self.function:
+            seconds = self._context.options.read_seconds
+            if (
+                worse := await self._call(lambda: self.family.glance(self.now, heard), "reading it", seconds)
+            ) is not None:
+                self.now = worse
+                self.publish()
+                await asyncio.sleep(_HEAD_START_SECONDS)
 
     async def observe(self) -> None:
-        function = self.function
+        function, before = self.function, (self.looked, self.error, self._entry)
         try:
             if function is None:
                 raise DeviceError(self.address, "use the card", "it is not there", remedy="check its slot and firmware")
@@ -147,7 +163,8 @@ class Card:
             self._entry = self.family.describe(self.now, self.saved.applied)
         finally:
             self.looked = True
-            self._context.report()
+            if before != (True, self.error, self._entry):
+                self._context.report()
 
     async def pin_held(self) -> bool:
         """A card's state can rename a device's resource. A held one stays put, or kubelet would give it again."""
@@ -258,7 +275,9 @@ class Card:
                 self._context.report()
             return await result
         finally:
-            self.overdue = ""
+            if self.overdue:
+                self.overdue = ""
+                self._context.report()
             result.cancel()
 
 

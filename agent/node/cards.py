@@ -66,6 +66,7 @@ class Cards:
         for executor in self.executors.values():
             if address in (None, executor.card.address):
                 executor.wake.set()
+        self._context.report()
 
     def order(
         self,

@@ -55,7 +55,9 @@ class Executor:
                 if not isinstance(error, RootportError):
                     log.exception("%s: unexpected error", self.card.address)
                 change = self._trouble(turn, error)
-            self.card.pausing_monitors = False
+            if self.card.pausing_monitors:
+                self.card.pausing_monitors = False
+                self._context.report()
             self._answer(change)
             if not (self.card.function or self.card.saved.matters or self.orders.spec):
                 return
@@ -64,6 +66,7 @@ class Executor:
 
     async def _pass(self, turn: Turn) -> Change | None:
         card = self.card
+        await card.glance()
         await card.observe()
         await self._notice_boot()
         if self.inheritance:
@@ -133,5 +136,7 @@ class Executor:
         if change and (not self.change or (change.phase, change.message) != (self.change.phase, self.change.message)):
             level = logging.WARNING if change.phase in ("Failed", "Refused") else logging.INFO
             log.log(level, "%s: %s: %s", change.card, change.phase, change.detail)
-        self.change, self.answered = change, self._turn.orders
-        self._context.report()
+        # A pass that finds nothing new, as when a card is polled, builds no status.
+        if change or (self.change, self.answered) != (None, self._turn.orders):
+            self.change, self.answered = change, self._turn.orders
+            self._context.report()

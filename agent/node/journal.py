@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -26,7 +27,8 @@ class Entry(Model, frozen=True, kw_only=True):
 
 
 class Journal:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, on_result: Callable[[], None] = lambda: None) -> None:
+        self._on_result = on_result
         self._path = directory / "journal.jsonl"
         self._older = directory / "journal.1.jsonl"
         self.history = deque((_happening(e) for e in self.read() if e.kind == "result"), maxlen=_HISTORY)
@@ -45,6 +47,7 @@ class Journal:
         entry = Entry(version=1, time=timestamp(), card=card, kind=kind, message=message)
         if kind == "result":
             self.history.append(_happening(entry))
+            self._on_result()
         else:
             HOST_WRITES.inc()
         try:

@@ -71,7 +71,7 @@ def a_bare_pf_is_read_whole(host, pf):
     set_count(host, pf, 0)
     card = look(host, pf)
     assert (card.num_vfs, card.vfs, card.link_type, card.link.mtu) == (0, (), "ETH", 1500)
-    assert (card.vendor, card.has_iommu, card.autoprobe, card.switchdev) == ("8086", True, True, False)
+    assert (card.vendor, card.has_iommu, card.autoprobe, bool(card.switchdev)) == ("8086", True, True, False)
     assert card.total_vfs >= 7 and card.link.host_use == ""
     assert pci.parent(host, pf) is None
 

@@ -106,3 +106,15 @@ def test_restore_leaves_a_gpu_whose_driver_comes_later_to_the_agent(tmp_path):
     host.machine.reboot()
     run("simulator", *host.arguments, "driver", "none")
     assert "is left to the agent" in run("restore", *host.arguments, "--wait", 0).stderr
+
+
+def test_a_burst_of_events_causes_few_readings(site):
+    address = f"127.0.0.1:{free_port()}"
+    site.want(policy("a"))
+    site.start("--metrics-address", address)
+    site.kubelet.expect_counts({resource("a"): 4})
+    [before] = scrape(address, "rootport_reconcile_seconds_count", family="sriov")
+    site.host.machine.emit("\n".join([*site.host.vfs(range(4)), "*", "0000:99:00.0"] * 2000))
+    site.host.machine.set_carrier("ens1f0", present=False)  # Heard after all of those.
+    site.kubelet.expect_counts({resource("a"): 0})
+    assert scrape(address, "rootport_reconcile_seconds_count", family="sriov")[0] - before < 20

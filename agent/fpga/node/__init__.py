@@ -1,23 +1,27 @@
 """The node half: reads FPGAs, splits their ports into VFs, turns them into pools, and programs them."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from agent.core.devices import Device, PciFunction, Pool
 from agent.core.family import NodeFamily, Plan, Use
 from agent.core.meta import Json, convert, plain
+from agent.core.tasks import forever
 from agent.core.workloads import Workloads
 from agent.fpga.api import API, FpgaSpec, FpgaStatus, region_resource
 from agent.fpga.node import inventory, plan, pools
 from agent.fpga.node.inventory import Notes
 from agent.fpga.node.plan import FpgaStep, Originals
 from agent.fpga.node.programmer import Programmer
+from agent.fpga.node.watch import Watch
 from agent.host.base import Host
 from agent.host.notes import Notebook
 from agent.host.pci import DEVICES
 
 _ACCELERATOR_CLASS = "120000"
 _KNOWN = ("8086:09c4", "8086:0b2b", "8086:0b30", "8086:bcce")  # Listed even with no driver.
-_RECHECK_SECONDS = 5  # Neither a crash nor somebody else's programming makes an event.
+_RECHECK_SECONDS = 5  # For a card that a policy is waiting for. Those that are served have a watch.
 
 
 class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
@@ -29,6 +33,8 @@ class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
         self._host = host
         self._notebook = Notebook(host, API.name, Notes)
         self._programmer = Programmer(host, self._notebook)
+        self._seen: dict[str, FpgaStatus] = {}
+        self._watch = Watch(self._differs)
 
     def claims(self, function: PciFunction) -> bool:
         return function.pci_class == _ACCELERATOR_CLASS and (
@@ -37,7 +43,14 @@ class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
         )
 
     def observe(self, function: PciFunction) -> FpgaStatus:
-        return inventory.observe(self._host, function.address, self._notebook)
+        card = self._seen[function.address] = inventory.observe(self._host, function.address, self._notebook)
+        return card
+
+    def _differs(self, address: str) -> bool:
+        try:
+            return inventory.read(self._host, address, self._notebook.read(address)) != self._seen.get(address)
+        except OSError:
+            return True
 
     def describe(self, card: FpgaStatus, spec: FpgaSpec | None) -> Json:
         entry: Json = plain(card)
@@ -78,10 +91,11 @@ class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
             prestart=self._programmer.prepare if resource.startswith(region_resource("")) else None,
         )
 
-    def recheck(self, card: FpgaStatus, spec: FpgaSpec) -> float:
-        return _RECHECK_SECONDS
+    def recheck(self, card: FpgaStatus, spec: FpgaSpec) -> float | None:
+        return _RECHECK_SECONDS if card.problem else None
 
     def serving(self, address: str, spec: FpgaSpec | None) -> None:
+        self._watch.keep(address, wanted=spec is not None)
         if spec is None or spec.mode != "region":
             self._programmer.forget(address)
 
@@ -91,3 +105,8 @@ class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
     async def run(self, notify: Callable[[str | None], None], record: Callable[[str, str], None]) -> None:
         self._notebook.writable = True
         self._programmer.notify, self._programmer.record = notify, record
+        self._watch.notify = partial(asyncio.get_running_loop().call_soon_threadsafe, notify)
+        try:
+            await forever()
+        finally:
+            self._watch.close()

@@ -66,7 +66,7 @@ def _port(host: Host, address: str, name: str, path: str, known: Notes) -> Port:
 
 
 def observe(host: Host, address: str, notebook: Notebook[Notes]) -> FpgaStatus:
-    card = pci.read_steadily(host, address, "FPGA", lambda: _read(host, address, notebook.read(address)))
+    card = pci.read_steadily(host, address, "FPGA", lambda: read(host, address, notebook.read(address)))
     afu_ids, indexes = {p.index: p.afu_id for p in card.ports}, {p.name: p.index for p in card.ports}
     notebook.edit(
         address,
@@ -77,7 +77,7 @@ def observe(host: Host, address: str, notebook: Notebook[Notes]) -> FpgaStatus:
     return card
 
 
-def _read(host: Host, address: str, known: Notes) -> FpgaStatus:
+def read(host: Host, address: str, known: Notes) -> FpgaStatus:
     path, driver = f"{DEVICES}/{address}", pci.driver(host, address)
     vendor, device = (pci.read_id(host, address, name) for name in ("vendor", "device"))
     fme, fme_path = next(_children(host, address, "fme"), ("", ""))

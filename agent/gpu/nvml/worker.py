@@ -17,10 +17,11 @@ import pynvml as nvml
 
 from agent.gpu.nvml import calls
 
-_WAIT_MILLISECONDS = 1000
+_WAIT_MILLISECONDS = 4000  # A wait cannot be interrupted, so a change of MIG mode may take this much longer.
 _RETRY_SECONDS = 5
 _output = threading.Lock()
 _watches: dict[str, tuple[threading.Thread, threading.Event]] = {}
+_ending: dict[str, list[threading.Thread]] = {}
 
 
 def _send(**message: object) -> None:
@@ -68,13 +69,15 @@ def _set_watch(address: str, wanted: bool) -> None:
     elif not wanted and address in _watches:
         thread, stop = _watches.pop(address)
         stop.set()
-        thread.join()
+        _ending[address] = [*filter(threading.Thread.is_alive, _ending.get(address, ())), thread]
 
 
 def _answer(number: int, operation: str, arguments: list[Any], watch: bool) -> None:
     try:
         # A mode change may reset the card, which an open event set would prevent.
         _set_watch(arguments[0], watch and operation != "set_mig_mode")
+        for thread in _ending.pop(arguments[0], ()) if operation == "set_mig_mode" else ():
+            thread.join()
         _send(id=number, result=calls.OPERATIONS[operation](*arguments))
     except nvml.NVMLError as error:
         _send(

@@ -1,6 +1,6 @@
 """The node half: reads NICs, plans and makes changes, and turns VFs into pools."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -40,6 +40,9 @@ class SriovNode(NodeFamily[Pf, Interface, Originals]):
 
     def observe(self, function: PciFunction) -> Pf:
         return self._reader.observe(function)
+
+    def glance(self, card: Pf, signals: Container[object]) -> Pf | None:
+        return self._reader.glance(card, signals)
 
     def describe(self, card: Pf, spec: Interface | None) -> Json:
         entry: Json = plain(status.describe(card, externally_managed=bool(spec and spec.externally_managed)))

@@ -1,7 +1,7 @@
 """Decides which functions are NICs of ours, and reads one."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import replace
 
 from msgspec import structs
@@ -47,6 +47,28 @@ class Reader:
 
     def observe(self, function: PciFunction) -> Pf:
         return pci.read_steadily(self._host, function.address, "NIC", lambda: self._read(function))
+
+    def glance(self, pf: Pf, signals: Container[object]) -> Pf | None:
+        """Sees a lost carrier, and VFs that have lost their driver, which is the first thing that a removal does."""
+        if pf.virtual or pf.serve_only or not pf.vfs:
+            return None
+        host, path = self._host, f"{DEVICES}/{pf.address}/net/{pf.link.name}"
+        try:
+            suspects = (vf for vf in pf.vfs if vf.address in signals or (vf.link and vf.link.index in signals))
+            unbound = {vf.address for vf in suspects if vf.driver and not pci.driver(host, vf.address)}
+            lost = pf.carrier and if_known(host, f"{path}/carrier") != "1"
+            up = bool(number(host, f"{path}/flags") & links.UP) if lost else pf.link.up
+        except OSError:  # The whole reading says what has happened.
+            return None
+        if not (lost or unbound):
+            return None
+        return replace(
+            pf,
+            carrier=pf.carrier and not lost,
+            link=replace(pf.link, up=up),
+            vfs=tuple(replace(vf, driver="") if vf.address in unbound else vf for vf in pf.vfs),
+            candidates=tuple(each for each in pf.candidates if each.function.address not in unbound),
+        )
 
     def _read(self, function: PciFunction) -> Pf:
         host, address = self._host, function.address

@@ -108,7 +108,7 @@ def _host_use(vf: Vf) -> str:
 def _problem(pf: Pf, vf: Vf, group: VfGroup) -> str:
     if use := _host_use(vf):
         return use
-    if not (vf.group_node if group.device_type == VFIO else vf.on_kernel_driver):
+    if not (vf.driver == VFIO and vf.group_node if group.device_type == VFIO else vf.on_kernel_driver):
         return f"a VF of {pf.link.name} is on {vf.driver or 'no driver'}"
     if group.device_type != VFIO and not vf.link and not vf.in_pod:
         return f"a VF of {pf.link.name} has no network interface"
