@@ -109,6 +109,8 @@ def apply(
     from agent.node.standalone import apply_host
 
     inputs, paths = _load(files, more_files), options.kubelet_paths(kubelet_dir, plugin_dir)
+    if served := [each.source for each in inputs if not each.kind.api_version]:
+        raise InputError("it only selects devices to serve", remedy="give it to rootport agent", source=served[0])
     machine, state = options.open_host(simulate, state_dir)
     planned = _plan(machine, state, inputs, labels, resource_prefix, paths)
     _raise_first([c for c in planned.previews if isinstance(c.error, Refusal) and not c.error.preparation], inputs)

@@ -158,7 +158,7 @@ class Snapshot(Host):
         """For a card that the tree alone cannot describe, what the live machine said of it."""
         cards = (card for cards in self._file.inventory.get(family, {}).values() for card in cards)
         noted = next((card for card in cards if card.get("pciAddress") == entry["pciAddress"]), entry)
-        return noted if "problem" in entry or "error" in noted else entry
+        return noted if "problem" in entry or "error" in entry | noted else entry
 
     def locate(self, path: str) -> str:
         resolved: list[str] = []

@@ -102,6 +102,7 @@ def test_plan_gives_a_device_to_the_first_resource_that_matches(varied, tmp_path
         cards = json.loads(run("plan", *varied.arguments, "-f", path, "-o", "json", *more).stdout)["cards"]
         assert sum((Counter(c["pools"]) for c in cards), Counter()) == {f"{prefix}/dpdk": 1, f"{prefix}/rest": 4}
         assert not any(card["steps"] for card in cards)
+    assert "give it to rootport agent" in run("apply", *varied.arguments, "-f", path, status=2).stderr
 
 
 def test_the_agent_follows_the_devices_and_the_file_and_writes_nothing(make_site):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
 from agent.core.devices import Device, PciFunction, Pool
 from agent.core.family import NodeFamily, Plan, Use
@@ -33,8 +32,7 @@ class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
         self._host = host
         self._notebook = Notebook(host, API.name, Notes)
         self._programmer = Programmer(host, self._notebook)
-        self._seen: dict[str, FpgaStatus] = {}
-        self._watch = Watch(self._differs)
+        self._watch = Watch(host)
 
     def claims(self, function: PciFunction) -> bool:
         return function.pci_class == _ACCELERATOR_CLASS and (
@@ -43,14 +41,8 @@ class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
         )
 
     def observe(self, function: PciFunction) -> FpgaStatus:
-        card = self._seen[function.address] = inventory.observe(self._host, function.address, self._notebook)
-        return card
-
-    def _differs(self, address: str) -> bool:
-        try:
-            return inventory.read(self._host, address, self._notebook.read(address)) != self._seen.get(address)
-        except OSError:
-            return True
+        self._watch.note(function.address)  # First, so that no change falls between the two.
+        return inventory.observe(self._host, function.address, self._notebook)
 
     def describe(self, card: FpgaStatus, spec: FpgaSpec | None) -> Json:
         entry: Json = plain(card)
@@ -105,7 +97,8 @@ class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
     async def run(self, notify: Callable[[str | None], None], record: Callable[[str, str], None]) -> None:
         self._notebook.writable = True
         self._programmer.notify, self._programmer.record = notify, record
-        self._watch.notify = partial(asyncio.get_running_loop().call_soon_threadsafe, notify)
+        loop = asyncio.get_running_loop()
+        self._watch.notify = lambda address: loop.call_soon_threadsafe(notify, address)
         try:
             await forever()
         finally:

@@ -15,6 +15,7 @@ from agent.host.pci import DEVICES
 
 CLASSES = ("fpga_region", "fpga")  # DFL's, and OPAE's.
 _CRASHED = "f" * 32
+_FME_SIGNS = ("bitstream_id", "pr/interface_id")
 
 
 class Notes(Model, frozen=True, kw_only=True):
@@ -33,6 +34,13 @@ def _children(host: Host, address: str, kind: str) -> Iterator[tuple[str, str]]:
             for name in host.entries(f"{base}/{entry}") or ():
                 if re.fullmatch(rf"(dfl|intel-fpga)-{kind}\.[0-9]+", name):
                     yield name, f"{base}/{entry}/{name}"
+
+
+def signs(host: Host, address: str) -> list[str]:
+    """The few files in which a crash, or another function, shows."""
+    functions = (address, *pci.virtual_functions(host, address).values())
+    ports = [f"{path}/afu_id" for each in functions for _, path in _children(host, each, "port")]
+    return ports + [f"{path}/{name}" for _, path in _children(host, address, "fme") for name in _FME_SIGNS]
 
 
 def _interface(host: Host, fme: str) -> str:
@@ -66,7 +74,7 @@ def _port(host: Host, address: str, name: str, path: str, known: Notes) -> Port:
 
 
 def observe(host: Host, address: str, notebook: Notebook[Notes]) -> FpgaStatus:
-    card = pci.read_steadily(host, address, "FPGA", lambda: read(host, address, notebook.read(address)))
+    card = pci.read_steadily(host, address, "FPGA", lambda: _read(host, address, notebook.read(address)))
     afu_ids, indexes = {p.index: p.afu_id for p in card.ports}, {p.name: p.index for p in card.ports}
     notebook.edit(
         address,
@@ -77,7 +85,7 @@ def observe(host: Host, address: str, notebook: Notebook[Notes]) -> FpgaStatus:
     return card
 
 
-def read(host: Host, address: str, known: Notes) -> FpgaStatus:
+def _read(host: Host, address: str, known: Notes) -> FpgaStatus:
     path, driver = f"{DEVICES}/{address}", pci.driver(host, address)
     vendor, device = (pci.read_id(host, address, name) for name in ("vendor", "device"))
     fme, fme_path = next(_children(host, address, "fme"), ("", ""))

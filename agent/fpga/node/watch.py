@@ -2,15 +2,29 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+
+from agent.fpga.node import inventory
+from agent.host.base import Host
 
 _SECONDS = 5
 
 
 class Watch:
-    def __init__(self, differs: Callable[[str], bool]) -> None:
+    def __init__(self, host: Host) -> None:
         self.notify: Callable[[str], object] = lambda address: None  # Called on those threads.
-        self._differs = differs
+        self._host = host
+        self._seen: dict[str, dict[str, str | None]] = {}
         self._stops: dict[str, threading.Event] = {}
+
+    def note(self, address: str) -> None:
+        with suppress(OSError):  # The card's own reading says why.
+            self._seen[address] = {path: self._read(path) for path in inventory.signs(self._host, address)}
+
+    def _read(self, path: str) -> str | None:
+        with suppress(OSError):
+            return self._host.read(path)
+        return None
 
     def keep(self, address: str, *, wanted: bool) -> None:
         if wanted and address not in self._stops:
@@ -25,5 +39,6 @@ class Watch:
 
     def _run(self, address: str, stop: threading.Event) -> None:
         while not stop.wait(_SECONDS):
-            if self._differs(address) and not stop.is_set():
+            seen = self._seen.get(address, {})
+            if any(self._read(path) != text for path, text in seen.items()) and not stop.is_set():
                 self.notify(address)
