@@ -121,7 +121,8 @@ def _spelt(node: Node, shape: type[Model], notices: list[str] | None) -> Node:
 
 def _embedded(document: Node) -> Node | None:
     top = mapping(document, "")
-    if not ("kind" in top and top["kind"].value == "ConfigMap" and "data" in top):
+    # Whatever its kind says: skipping a misspelt ConfigMap would remove its pools.
+    if not ("data" in top and isinstance(top["data"].value, dict)):
         return None
     entry = mapping(top["data"], "data").get(_FILE)
     if not (entry and isinstance(entry.value, str) and "resourcelist" in entry.value.lower()):
