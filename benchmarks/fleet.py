@@ -99,6 +99,10 @@ class Fleet:
         return lambda name: self.send("PATCH", f"{self.states}/{name}", {"metadata": {"labels": {"floor": value}}})
 
 
+def peak(process):
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+
+
 async def at_rest(*processes):
     def used():
         return sum(sum(each.cpu_times()[:2]) for each in processes)
@@ -119,9 +123,10 @@ async def measure(fleet):
     await fleet.reached(dict.fromkeys(fleet.names, 1))
     await fleet.timed(fleet.names, fleet.each(fleet.report_cards))
 
-    floors, edits, spent = [], [], []
+    floors, edits, spent, peaks = [], [], [], []
     for turn in range(3 if count <= 1000 else 1):
         await at_rest(controller, server)
+        peaks.append(peak(process))
         process.stop()  # The floor has the machine to itself.
         floors.append(await fleet.each(fleet.mark(str(turn))))
         process = cluster.start_controller("--families", "sriov")
@@ -141,6 +146,8 @@ async def measure(fleet):
     report("spec writes for each node", written / count, most=1)
     report("the controller's CPU for each node", 1000 * statistics.median(spent) / count, "ms")
 
+    report("the edit, for each node", 1000 * statistics.median(edits) / count, "ms")
+
     labelled, reported = [], []
     for index in range(10):
         name, label = fleet.names[index], {"metadata": {"labels": {"extra": "yes"}}}
@@ -157,8 +164,7 @@ async def measure(fleet):
     before = len(cluster.writes("controller"))
     await asyncio.sleep(20)
     report("writes in 20 idle seconds, the lease aside", len(cluster.writes("controller")) - before, most=0)
-    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{controller.pid}/status").read_text())
-    report("peak memory", int(peak[1]) / 1024, "MiB", 100 if count <= 500 else None)
+    report("peak memory", max(*peaks, peak(process)), "MiB", 100 if count <= 500 else None)
 
 
 async def run(cluster, count, with_vfs):

@@ -14,7 +14,7 @@ from tests.support.machine import SimulatedHost
 from tests.support.manifests import gpus, policy, vfio
 from tests.support.programs import Daemons
 
-IDLE_SECONDS = 60
+IDLE_SECONDS = 300  # One whole period of the safety-net rescan.
 # With the libraries that only a real host needs.
 AGENT = [sys.executable, "-c", "import agent.host.linux, agent.cli; agent.cli.main()", "agent"]
 
@@ -55,6 +55,7 @@ def main(place, changes="1000"):
             sizes[change] = resident(agent)
         for change in list(sizes)[99::300]:
             report(f"resident after {change} changes", sizes[change], "MiB")
+        report("growth over the second half", sizes[len(sizes)] - sizes[len(sizes) // 2], "MiB", 1)
         agent.stop()
         cluster.delete("kernel")
         cluster.delete("dpdk")

@@ -41,7 +41,7 @@ def by_agent(guest, nic, agent):
     guest.write(
         "/tmp/next.json", json.dumps([policy("a", f"{nic.name}#0-3", 7, mtu=4000), vfio("b", f"{nic.name}#4-6", 7)])
     )
-    start = float(guest.run("mv /tmp/next.json /tmp/policies/a.json; date +%s.%N").stdout)
+    start = float(guest.run("date +%s.%N; mv /tmp/next.json /tmp/policies/a.json").stdout)
     until(lambda: agent.log().count(": applied") > done, 120)
     line = [each for each in agent.log().splitlines() if ": applied" in each][-1]
     guest.run(["rm", "/tmp/policies/a.json"])

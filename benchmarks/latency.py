@@ -3,7 +3,9 @@
 import itertools
 import statistics
 import sys
+import threading
 import time
+from functools import partial
 
 import grpc
 
@@ -47,33 +49,40 @@ def allocation(place, site):
     for turn, make in enumerate((vfio, policy, vfio, policy), 1):
         done = site.agent.log().count("applied")
         site.want(policy("all", NICS[:-1], 128), make("last", NICS[-1], 128 - turn % 2))
-        until(lambda turn=turn: site.agent.log().count("remove all VFs") == turn, 120)
         while site.agent.log().count("applied") == done:
             busy += calls(ours, ids, 200)
     report("an empty call, p99", p99(floor), "ms")
     report("Allocate, p99", p99(quiet) / p99(floor), "times that", 2)
     report(f"Allocate while a card is remade, p99 of {len(busy)}", p99(busy) / p99(floor), "times that", 5)
+    report("the worst of those", 1000 * max(busy), "ms")
 
 
-def until_listed(site, act):
-    """From the start of the simulated fault to the arrival of the next list."""
+def until_listed(site, act, shows):
+    """From the start of the simulated fault until a list arrives whose unhealthy devices show it."""
     connection = site.kubelet.connections[POOL]
     time.sleep(0.5)  # A fault comes to an agent at rest.
     connection.arrived.clear()
-    started = time.perf_counter()
-    act()
-    assert connection.arrived.wait(10)
-    return time.perf_counter() - started
+    started, acting = time.perf_counter(), threading.Thread(target=act)
+    acting.start()
+    while connection.arrived.wait(10):
+        connection.arrived.clear()
+        taken = time.perf_counter() - started
+        if shows({device.ID for device in connection.lists[-1] if device.health != "Healthy"}):
+            acting.join()
+            return taken
+    raise AssertionError("no list showed it")
 
 
 def faults(site):
-    machine, down, gone = site.host.machine, [], []
+    machine, down = site.host.machine, []
     for _ in range(20):
-        down.append(until_listed(site, lambda: machine.set_carrier(NICS[0], present=False)))
-        until_listed(site, lambda: machine.set_carrier(NICS[0], present=True))
+        down.append(until_listed(site, lambda: machine.set_carrier(NICS[0], present=False), bool))
+        until_listed(site, lambda: machine.set_carrier(NICS[0], present=True), lambda ailing: not ailing)
     report_times("link down, to the list", down, 50)
+    gone = []
     for vf in site.kubelet.healthy(POOL)[::128]:
-        gone.append(until_listed(site, lambda vf=vf: machine.unplug(vf)))
+        gone.append(until_listed(site, partial(machine.unplug, vf), lambda ailing, vf=vf: vf in ailing))
+        time.sleep(4)  # The agent tries to repair the card.
     report_times("a VF gone, to the list", gone, 50)
 
 
@@ -81,11 +90,12 @@ def burst(site):
     def passes():
         return sum(scrape(METRICS, "rootport_reconcile_seconds_count"))
 
-    before, vfs = passes(), site.kubelet.healthy(POOL)[:128]
-    for vf in itertools.islice(itertools.cycle(vfs), 10_000):
-        site.host.machine.emit(vf)
-    time.sleep(1)
-    report("passes after 10,000 uevents of one card", passes() - before)
+    before = passes()
+    site.host.machine.emit("\n".join([*site.kubelet.healthy(POOL)[::112], "0000:ff:00.0", "*"] * 1000))
+    time.sleep(5)
+    report(
+        "readings of each card after 10,000 uevents, 1,000 of which ask for a rescan", (passes() - before) / 8, most=3
+    )
 
 
 def main(place):

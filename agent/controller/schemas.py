@@ -6,16 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from agent.core.crds import definition
 from agent.core.errors import RootportError
-from agent.core.meta import Json, Kind, Resource
-from agent.kube.client import ApiError, Client, url
+from agent.core.meta import Json, Kind
+from agent.kube.client import CRDS, ApiError, Client, url
 
 log = logging.getLogger(__name__)
-CRDS = Resource(
-    api_version="apiextensions.k8s.io/v1",
-    name="CustomResourceDefinition",
-    plural="customresourcedefinitions",
-    namespaced=False,
-)
 
 
 def _lacking(ours: Json, theirs: Json, path: str) -> Iterator[str]:

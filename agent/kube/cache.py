@@ -11,14 +11,14 @@ import msgspec
 
 from agent.core.meta import Json, Metadata, Object, Resource
 from agent.core.tasks import backoff
-from agent.kube.client import ApiError, Client, Status, url
+from agent.kube.client import CRDS, ApiError, Client, Status, url
 
 log = logging.getLogger(__name__)
 T = TypeVar("T", bound=Object)
 # The server sends a bookmark about once a minute, so a connection that is quiet for longer than this is dead.
 SILENCE_SECONDS = 150.0
 _GONE = 410
-_ABSENT_SECONDS = 5
+_ESTABLISH_SECONDS = 1
 
 
 class _Event(msgspec.Struct):
@@ -79,10 +79,9 @@ class Cache(Generic[T]):
                 version = version or await self._list(trusted=True)
                 self.synced.set()
                 if self.absent:
-                    await asyncio.sleep(_ABSENT_SECONDS)
+                    await self._await_definition()
                     continue
-                params = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
-                params["timeoutSeconds"] = str(random.randint(300, 600))
+                params = _watching() | {"resourceVersion": version}
                 async with aclosing(self._client.lines(self._url(), self._params | params, self._silence)) as lines:  # type: ignore[type-var]
                     async for line in lines:
                         version, failures = self._on_event(msgspec.json.decode(line, type=_Event)), 0
@@ -95,6 +94,15 @@ class Cache(Generic[T]):
                 if getattr(error, "status", 0) != _GONE and failures & (failures - 1) == 0:
                     log.warning("watching %s: %s", self.resource.plural, error)
                 await asyncio.sleep(backoff(failures, 0.1, 5) * random.uniform(0.5, 1))
+
+    async def _await_definition(self) -> None:
+        """Ends once the kind has a CRD, or with the watch."""
+        params = _watching() | {"fieldSelector": f"metadata.name={self.resource.plural}.{self.resource.group}"}
+        async with aclosing(self._client.lines(url(CRDS), params, self._silence)) as lines:  # type: ignore[type-var]
+            async for line in lines:
+                if msgspec.json.decode(line, type=_Event).type != "BOOKMARK":
+                    break
+        await asyncio.sleep(_ESTABLISH_SECONDS)
 
     async def refresh(self) -> None:
         """Catch up with every write that was made before this call."""
@@ -204,6 +212,10 @@ class Cache(Generic[T]):
             self.items[name] = item
         for listener in self._listeners:
             listener(old, item)
+
+
+def _watching() -> dict[str, str]:
+    return {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(random.randint(300, 600))}
 
 
 def _number(version: str) -> int:

@@ -21,6 +21,12 @@ NODES = Resource(api_version="v1", name="Node", plural="nodes", namespaced=False
 NAMESPACES = Resource(api_version="v1", name="Namespace", plural="namespaces", namespaced=False)
 PODS = Resource(api_version="v1", name="Pod", plural="pods")
 SECRETS = Resource(api_version="v1", name="Secret", plural="secrets")
+CRDS = Resource(
+    api_version="apiextensions.k8s.io/v1",
+    name="CustomResourceDefinition",
+    plural="customresourcedefinitions",
+    namespaced=False,
+)
 MERGE_PATCH = "application/merge-patch+json"
 _REQUEST_SECONDS = 30
 _CREDENTIALS_SECONDS = 300

@@ -171,12 +171,10 @@ class Card:
         applied, self._pinned = self.saved.applied, {}
         if applied is None or self.saved.changing or self.saved.restoring:
             return False
-        given = {d.id: d.resource for d in self.devices} if self._served else self._context.occupancy.recorded()
-        if moved := {
-            d.id: given[d.id]
-            for d in self.family.devices(self.now, applied)
-            if given.get(d.id, d.resource) != d.resource
-        }:
+        devices, given = self.family.devices(self.now, applied), {d.id: d.resource for d in self.devices}
+        if any(device.id not in given for device in devices):  # It may have left its pool while a pod had it.
+            given = self._context.occupancy.recorded() | given
+        if moved := {d.id: given[d.id] for d in devices if given.get(d.id, d.resource) != d.resource}:
             self._pinned = moved
             self.publish()  # No Allocate may be answered after the holders are read.
             self._pinned = {i: moved[i] for holder in await self.holders(moved) for i in holder.devices if i in moved}

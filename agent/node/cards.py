@@ -118,14 +118,14 @@ class Cards:
             and not spec.paused
             and (takeover.would_change(everyone, self._wanted) or bool(self.family.plan_node(spec)[0]))
         )
-        if stage == "Held" and not (self.wants_pause or any(executor.inheritance for executor in everyone)):
+        if stage == "Held" and not (self.wants_pause or any(e.inheritance and not e.card.error for e in everyone)):
             stage = "Done"
-        unread = (e.card.address for e in due if stage and (e.card.now is None or e.inheritance))
+        unread = (e.card.address for e in due if not e.card.saved.matters and (e.card.now is None or e.inheritance))
         return replace(self.settings, takeover=stage, unread=tuple(sorted(unread)))
 
     @property
     def _paused(self) -> bool:
-        return self.settings.paused or self.settings.takeover == "Held"
+        return self.settings.paused or (self._context.options.coordinated and self.settings.takeover == "Held")
 
     def _keep(self, settings: SavedSettings) -> None:
         if settings != self.settings:
@@ -139,7 +139,8 @@ class Cards:
             known=self.spec is not None,
             spec=self._wanted.get(address),
             generation=self.generation,
-            paused=self._paused,
+            # Once it can be read, it may turn out to be one to take over.
+            paused=self._paused or (self._context.options.coordinated and address in self.settings.unread),
             drain=not (self.spec and self.spec.disable_drain),
             grant=self._grants.get(address),
         )

@@ -69,7 +69,7 @@ class Executor:
         await card.glance()
         await card.observe()
         await self._notice_boot()
-        if self.inheritance:
+        if self.inheritance and turn.orders == self.orders:  # Older orders would know of no pause.
             await card.save(applied=self.inheritance[0], originals=self.inheritance[1])
             self.inheritance = None
             self._context.journal.add(card.address, "result", "took it over as it is")

@@ -224,5 +224,8 @@ def test_upstreams_cases_give_upstreams_specs_through_the_api(cluster, cases):
         report(cluster, case["name"], case["interfaces"])
     for case in loaded:
         spec = until(lambda case=case: (found := cluster.state(case["name"])["spec"]).get("computed") and found)
-        upstream_fields = [{k: v for k, v in pf.items() if k != "policies"} for pf in spec.get("interfaces", [])]
+        upstream_fields = [
+            {k: v for k, v in pf.items() if k not in ("policies", "bridge")} for pf in spec.get("interfaces", [])
+        ]
+        assert spec.get("bridges", {}) == (case["expected"].get("bridges") or {}), case["name"]
         assert upstream_fields == (case["expected"]["interfaces"] or []), case["name"]

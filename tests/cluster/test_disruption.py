@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agent.host.processes import running_pods
 from tests.lab.node import pod
 from tests.lab.wait import until
 from tests.support.cluster import STATE
@@ -174,10 +175,13 @@ def test_renaming_or_deleting_a_policy_harms_no_pod_and_a_held_vf_enters_no_othe
 
 
 def test_renaming_a_resource_evicts_its_holder_before_the_vf_moves(cluster, node, host, two_pools):
-    cluster.run_pod("p0", left=4)
+    uid = cluster.run_pod("p0", left=4)["metadata"]["uid"]
+    assert running_pods({uid})
     cluster.apply(policy("left", resourceName="renamed"))
+    until(lambda: "registered openshift.io/renamed" in node.agent.log())
+    assert not running_pods({uid})  # Its object may outlast its processes.
     cluster.expect_allocatable(renamed=4, left=0)
-    assert cluster.api.get("Pod", "p0") is None
+    until(lambda: cluster.api.get("Pod", "p0") is None)
 
 
 @pytest.mark.parametrize("scope", ["node", "cluster"])

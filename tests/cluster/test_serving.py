@@ -171,7 +171,9 @@ def test_a_missing_or_uncomputed_node_state_removes_nothing(cluster, node, host)
     cluster.expect_allocatable(fast=8)
     cluster.apply({"apiVersion": policy("x")["apiVersion"], "kind": STATE, "metadata": {"name": "node-a"}, "spec": {}})
     until(lambda: cluster.status().get("syncStatus") == "InProgress")
-    assert cluster.status()["pools"] == [{"resource": resource("fast"), "devices": 8, "healthy": 8}]
+    assert cluster.status()["pools"] == [
+        {"resource": resource("fast"), "devices": 8, "healthy": 8, "cards": [{"card": PF0, "sound": 8}]}
+    ]
     cluster.start_controller()
     cluster.expect_settled()
     assert host.writes() == writes

@@ -148,7 +148,7 @@ class Cluster:
             state = self.state(node)
             status = state.get("status", {})
             assert status.get("syncStatus") == "Succeeded", status.get("conditions")
-            assert status["observedGeneration"] == state["metadata"]["generation"]
+            assert status.get("observedGeneration") == state["metadata"]["generation"]
             assert not grants_of(state)
             return status
 

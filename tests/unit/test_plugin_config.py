@@ -174,3 +174,20 @@ def test_a_whole_pf_inside_a_pod_stays_in_its_pool(site):
     site.host.nics.return_to_host(PF0)
     site.want({"resourceList": None})
     site.kubelet.expect("intel.com/pf", [])
+
+
+def test_a_held_vf_that_is_rebound_enters_no_other_pool(make_site):
+    site = make_site({"sriov": [nic(numVfs=2)]})
+    listed = [{"resourceName": name, "selectors": {"drivers": [name]}} for name in ("iavf", "vfio-pci")]
+    site.want({"resourceList": listed})
+    site.start()
+    site.kubelet.expect("intel.com/iavf", V[:2])
+    site.kubelet.admit("uid", "intel.com/iavf", V[0])
+    site.host.machine.run(["modprobe", "vfio-pci"])
+    site.host.unbind(V[0])
+    site.kubelet.expect("intel.com/iavf", V[1:2])
+    for address in V[:2]:
+        pci.bind(site.host.machine, address, "vfio-pci")
+    site.kubelet.expect("intel.com/vfio-pci", V[1:2])
+    site.kubelet.end("uid")
+    site.kubelet.expect("intel.com/vfio-pci", V[:2])

@@ -21,6 +21,7 @@ from agent.host.pci import DEVICES
 _ACCELERATOR_CLASS = "120000"
 _KNOWN = ("8086:09c4", "8086:0b2b", "8086:0b30", "8086:bcce")  # Listed even with no driver.
 _RECHECK_SECONDS = 5  # For a card that a policy is waiting for. Those that are served have a watch.
+_HUNG_SECONDS = 60  # A watch that is stuck in a read says nothing.
 
 
 class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
@@ -83,8 +84,8 @@ class FpgaNode(NodeFamily[FpgaStatus, FpgaSpec, Originals]):
             prestart=self._programmer.prepare if resource.startswith(region_resource("")) else None,
         )
 
-    def recheck(self, card: FpgaStatus, spec: FpgaSpec) -> float | None:
-        return _RECHECK_SECONDS if card.problem else None
+    def recheck(self, card: FpgaStatus, spec: FpgaSpec) -> float:
+        return _RECHECK_SECONDS if card.problem else _HUNG_SECONDS
 
     def serving(self, address: str, spec: FpgaSpec | None) -> None:
         self._watch.keep(address, wanted=spec is not None)

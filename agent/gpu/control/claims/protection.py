@@ -64,7 +64,8 @@ def _needed(
     short = not pool or pool.devices < count  # As just after a boot, when any card may be the one.
     left = {card: _left(old[card], new.get(card), resource, sound[card], largest) for card in sound.keys() & old.keys()}
     staying = sum(max(0, n - raw[card]) for card, n in left.items())
-    losing = (c for c in old if (c in sound or short) and _left(old[c], new.get(c), resource, 1000, largest) < 1000)
+    altered = (card for card in old if _essence(old[card]) != _essence(new.get(card)))
+    losing = (c for c in altered if (c in sound or short) and _left(old[c], new.get(c), resource, 1000, largest) < 1000)
     for card in sorted(losing, key=lambda card: (-used[card], -sound.get(card, 0), card)):
         if staying < count:
             yield card
