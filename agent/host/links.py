@@ -10,7 +10,7 @@ from agent.host.netlink import ACK, DUMP, REQUEST, ROUTE, attribute, attributes,
 
 NO_MAC = "00:00:00:00:00:00"
 UP = 1
-NEW_LINK, DELETE_LINK, GET_LINK, SET_LINK, GET_ADDRESS, GET_ROUTE = 16, 17, 18, 19, 22, 26
+NEW_LINK, GET_LINK, SET_LINK, GET_ADDRESS, GET_ROUTE = 16, 18, 19, 22, 26
 # With statistics, the VF list outgrows its 16-bit length field near 222 VFs.
 VFS_WITHOUT_STATISTICS, VFS_WITH_STATISTICS = 1 | 8, 1
 VF_COUNTERS = {0: "receive_packets", 1: "transmit_packets", 2: "receive_bytes", 3: "transmit_bytes"}

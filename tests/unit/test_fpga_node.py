@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from agent.core.errors import RootportError
+from agent.core.tasks import background
 from agent.core.workloads import Starting
 from agent.fpga.api import FpgaSpec, af_resource
 from agent.fpga.node import FpgaNode
@@ -99,7 +100,11 @@ class Bench:
     def __init__(self, directory, *fields):
         self.host = SimulatedHost(directory, cards(*fields))
         self.family = FpgaNode(self.host.machine)
-        asyncio.run(self.family.run(lambda address: None, lambda address, message: None))
+        asyncio.run(self._begin())
+
+    async def _begin(self):
+        async with background(self.family.run(lambda address: None, lambda address, message: None)):
+            await asyncio.sleep(0)  # Lets it start.
 
     async def start(self, *functions, mapped=None):
         variables = {
