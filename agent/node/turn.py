@@ -14,7 +14,7 @@ from agent.node.card import Card
 from agent.node.saved import Failure
 
 LONGEST_RETRY_SECONDS = 300
-_RESYNC_SECONDS = 300
+_RESYNC_SECONDS = 600  # The agent's own rescan comes sooner, so no card is read twice for it.
 _STEPS_SHOWN = 20
 
 

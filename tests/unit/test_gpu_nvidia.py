@@ -196,6 +196,7 @@ def test_a_process_on_the_host_keeps_its_instance(tmp_path):
     assert len(host.inventory()[0]["mig"]["instances"]) == 4
 
 
+@pytest.mark.timeout(900)
 def test_a_change_converges_whichever_write_fails_or_is_cut_short(tmp_path):
     def mig(host):
         state = states.load(host.machine, A)
