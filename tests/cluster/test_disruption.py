@@ -70,9 +70,8 @@ def test_a_resize_evicts_its_holder_alone(cluster, node, host, two_pools, tmp_pa
 
     until(resized, 60, "the resize")
     cluster.expect_settled()
-    assert cluster.api.get("Pod", "p0") is None
+    cluster.assert_evicted("p0", node)
     cluster.assert_unharmed(p1, p2)
-    assert {each["name"] for each in cluster.writes("controller") if each["subresource"] == "eviction"} >= {"p0"}
     assert not [line for line in host.writes()[len(writes) :] if "ens1f1" in line or PF1 in line]
 
 
@@ -253,7 +252,7 @@ def test_an_agent_killed_after_withdrawing_does_not_advertise_again_and_goes_on(
     assert "Requested" not in node.agent.log() and cluster.grants() == grant
     node.start_kubelet()
     cluster.expect_allocatable(left=8, timeout=60)
-    assert cluster.api.get("Pod", "p0") is None
+    cluster.assert_evicted("p0", node)
 
 
 def test_nobody_is_evicted_in_vain_for_a_host_process_that_came_after_the_grant(cluster, node, host, two_pools):

@@ -70,7 +70,8 @@ def test_one_node_serves_every_mode_and_reslicing_evicts_only_its_holder(cluster
     assert "evicts pod default/large" in preview and "Pods to evict: 1." in preview
     cluster.apply(resliced)
     cluster.expect_allocatable(timeout=60, **{SMALL: 5, LARGE: 0})
-    assert cluster.api.get("Pod", "large") is None
+    cluster.assert_evicted("large", node)
+    assert node.runs("small")
     cluster.assert_unharmed(*(pod for name, pod in pods.items() if name != "large"))
     assert "by policy sliced: healthy" in cluster.rootport("explain", "pod/small")
     until(lambda: "No problems" in cluster.rootport("status"))

@@ -42,7 +42,7 @@ def test_an_init_container_is_a_holder(cluster, node, host, pool):
     assert host.count() == 4
     cluster.apply(vfio("fast", vfs=8))
     cluster.expect_allocatable(fast=8)
-    assert cluster.api.get("Pod", "early") is None
+    cluster.assert_evicted("early", node)
 
 
 def test_a_pod_that_is_admitted_but_not_started_is_a_holder(cluster, node, host, pool):

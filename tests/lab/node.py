@@ -63,6 +63,13 @@ class Node:
     def exec(self, pod, *argv, namespace="default"):
         return self.control_plane.kubectl("exec", f"--namespace={namespace}", pod, "--", *argv)
 
+    def runs(self, pod):
+        """Whether a container of that pod is running, by containerd's word rather than kubelet's."""
+        wanted = f'labels."io.kubernetes.pod.name"=={pod},labels."io.cri-containerd.kind"==container'
+        containers = self._output([*CTR, "containers", "list", "--quiet", wanted]).split()
+        tasks = map(str.split, self._output([*CTR, "tasks", "list"]).splitlines())
+        return any(task[0] in containers and task[-1] == "RUNNING" for task in tasks)
+
     def _start_node(self, *, runc, snapshotter):
         self._containerd = self._start(node_config.containerd_command(self.dir, runc=runc, snapshotter=snapshotter))
         image.write_archive(self.dir / "image.tar")

@@ -188,6 +188,12 @@ class Cluster:
                 == before["status"]["containerStatuses"][0]["containerID"]
             )
 
+    def assert_evicted(self, name, node):
+        """Its containers have ended already. Kubelet may take a moment more to delete the object."""
+        assert not node.runs(name)
+        assert name in {each["name"] for each in self.writes("controller") if each["subresource"] == "eviction"}
+        until(lambda: self.api.get("Pod", name) is None, 60, f"pod {name} to go")
+
     def end_pod(self, name):
         self.api.delete("Pod", name)
         until(lambda: self.api.get("Pod", name) is None, 60, f"pod {name} to go")
