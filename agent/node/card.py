@@ -270,7 +270,6 @@ class Card:
                 )
                 self.looked = True
                 self._context.journal.add(self.address, "result", f"{what} is overdue")
-                self._context.report()
             return await result
         finally:
             if self.overdue:
