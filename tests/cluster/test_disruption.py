@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from agent.host.processes import running_pods
 from tests.lab.node import pod
 from tests.lab.wait import until
 from tests.support.cluster import STATE
@@ -174,13 +173,12 @@ def test_renaming_or_deleting_a_policy_harms_no_pod_and_a_held_vf_enters_no_othe
 
 
 def test_renaming_a_resource_evicts_its_holder_before_the_vf_moves(cluster, node, host, two_pools):
-    uid = cluster.run_pod("p0", left=4)["metadata"]["uid"]
-    assert running_pods({uid})
+    cluster.run_pod("p0", left=4)
+    assert node.runs("p0")
     cluster.apply(policy("left", resourceName="renamed"))
     until(lambda: "registered openshift.io/renamed" in node.agent.log())
-    assert not running_pods({uid})  # Its object may outlast its processes.
+    cluster.assert_evicted("p0", node)
     cluster.expect_allocatable(renamed=4, left=0)
-    until(lambda: cluster.api.get("Pod", "p0") is None)
 
 
 @pytest.mark.parametrize("scope", ["node", "cluster"])
