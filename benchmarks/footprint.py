@@ -55,6 +55,7 @@ def main(place, changes="1000"):
             sizes[change] = resident(agent)
         for change in list(sizes)[99::300]:
             report(f"resident after {change} changes", sizes[change], "MiB")
+        report("growth after the first tenth", sizes[len(sizes)] - sizes[max(1, len(sizes) // 10)], "MiB", 2)
         report("growth over the second half", sizes[len(sizes)] - sizes[len(sizes) // 2], "MiB", 1)
         agent.stop()
         cluster.delete("kernel")
